@@ -1,0 +1,1 @@
+//! Line framing, text decoding, file formats and compression.

@@ -1,0 +1,97 @@
+//! The file system that flowctl keeps its promises on, real or simulated.
+//!
+//! Everything whose durability matters goes through a [`Disk`], so that the crash tests can run
+//! the same code over a disk that loses whatever was not synced.
+
+mod fs;
+mod os;
+
+use std::io;
+use std::ops::Deref;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use fs::{File, FileSystem, Lock, Metadata, Open};
+
+/// A shared handle to a [`FileSystem`]. Its calls block: make them inside [`Disk::run`].
+#[derive(Clone)]
+pub struct Disk(Arc<dyn FileSystem>);
+
+impl Disk {
+    pub fn new(file_system: Arc<dyn FileSystem>) -> Self {
+        Self(file_system)
+    }
+
+    /// The operating system's files.
+    pub fn os() -> Self {
+        Self(Arc::new(os::Os))
+    }
+
+    /// Runs blocking work off the async threads. Dropping the future does not stop the work.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Disk) -> T + Send + 'static,
+    ) -> T {
+        if let Some(delay) = self.simulated_delay() {
+            tokio::time::sleep(delay).await;
+            return work(self);
+        }
+        let disk = self.clone();
+        unblock(move || work(&disk)).await
+    }
+
+    /// Creates a folder and its missing parents, and syncs the entries that this adds.
+    pub fn create_dirs(&self, path: &Path) -> io::Result<()> {
+        if self.metadata(path).is_ok_and(|found| found.is_dir) {
+            return Ok(());
+        }
+        let parent = parent_of(path);
+        if parent != path {
+            self.create_dirs(parent)?;
+        }
+        match self.create_dir(path) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+            _ => self.sync_dir(parent),
+        }
+    }
+
+    /// Reads a whole file.
+    pub fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        let file = self.open(path, Open::Read)?;
+        file.read_at(0, file.metadata()?.len as usize)
+    }
+
+    /// Replaces a file so that a crash leaves either the old content or the new.
+    pub fn replace(&self, path: &Path, content: &[u8]) -> io::Result<()> {
+        let draft = path.with_added_extension("new");
+        let file = self.open(&draft, Open::Write)?;
+        file.set_len(0)?;
+        file.write_at(0, &[content])?;
+        file.sync()?;
+        self.rename(&draft, path)?;
+        self.sync_dir(parent_of(path))
+    }
+}
+
+impl Deref for Disk {
+    type Target = dyn FileSystem;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+/// Runs blocking work on a thread that may block. Dropping the future does not stop the work.
+pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The async runtime is shutting down and is about to drop the caller.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+/// The folder that holds `path`.
+pub fn parent_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

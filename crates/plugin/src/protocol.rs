@@ -1,0 +1,58 @@
+use std::any::Any;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use flowctl_event::Batch;
+
+use crate::{Reporter, Result};
+
+/// Turns a connection's bytes into batches and replies, and does no I/O.
+///
+/// A connection outlives edits, so the next call for it may go to another `Protocol`. Bytes that
+/// have not become events must therefore stay in `input`.
+pub trait Protocol: Send + Sync + 'static {
+    /// Takes what is complete from the front of `input`. It is called again for as long as it
+    /// consumes something. An error closes the connection.
+    fn decode(
+        &self,
+        input: &mut BytesMut,
+        stream: Stream,
+        state: &mut ConnectionState,
+        reporter: &Reporter,
+    ) -> Result<Decoded>;
+}
+
+/// Why [`Protocol::decode`] is called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stream {
+    /// Bytes arrived, and more may follow.
+    Open,
+    /// Nothing arrived for [`Decoded::wake_after`].
+    Quiet,
+    /// The listener holds too much unfinished input: consume it all, or fail.
+    Crowded,
+    /// No more will come.
+    Closed,
+}
+
+#[derive(Debug, Default)]
+pub struct Decoded {
+    pub batch: Option<Batch>,
+    /// Sent once the batch, and all before it, are committed.
+    pub reply: Bytes,
+    /// Asks for a call with [`Stream::Quiet`] if nothing arrives for this long.
+    pub wake_after: Option<Duration>,
+}
+
+/// What a protocol remembers about one connection.
+#[derive(Default)]
+pub struct ConnectionState(Option<Box<dyn Any + Send>>);
+
+impl ConnectionState {
+    /// The remembered `T`. It starts afresh on a new connection or after another protocol.
+    pub fn get<T: Any + Send + Default>(&mut self) -> &mut T {
+        self.0.take_if(|state| !state.is::<T>());
+        let state = self.0.get_or_insert_with(|| Box::new(T::default()));
+        state.downcast_mut().expect("the state was just made a `T`")
+    }
+}

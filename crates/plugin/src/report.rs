@@ -1,0 +1,135 @@
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use flowctl_event::now_millis;
+use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+
+/// How often a lasting problem is logged again.
+const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Rewrites a message so that it shows references in place of their values.
+pub type Redactor = Arc<dyn Fn(&str) -> String + Send + Sync>;
+
+/// Why a component is not working.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    pub message: String,
+    pub since_millis: i64,
+}
+
+/// The state of one of a source's inputs, such as a file.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InputStatus {
+    pub name: String,
+    pub offset: u64,
+    /// How much is left to read, in the unit of `offset`.
+    pub behind: u64,
+    /// Why the input is not being read, or what else the operator should know.
+    pub note: Option<String>,
+}
+
+type InputLister = Arc<dyn Fn() -> Vec<InputStatus> + Send + Sync>;
+
+/// A component's voice in the log and in `status`. Secrets are removed from all that it says.
+#[derive(Clone)]
+pub struct Reporter(Arc<Shared>);
+
+struct Shared {
+    identity: RwLock<(String, Redactor)>,
+    counters: Mutex<BTreeMap<&'static str, u64>>,
+    /// The present problem, and when it was last logged.
+    problem: Mutex<Option<(Problem, Instant)>>,
+    inputs: Mutex<Option<InputLister>>,
+}
+
+impl Reporter {
+    /// The counter of events that may have reached their destination twice.
+    pub const POSSIBLY_REPEATED: &str = "possibly_repeated";
+
+    /// `name` is `pipeline/component`.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self(Arc::new(Shared {
+            identity: RwLock::new((name.into(), Arc::new(str::to_owned))),
+            counters: Mutex::default(),
+            problem: Mutex::default(),
+            inputs: Mutex::default(),
+        }))
+    }
+
+    /// Follows an edit of the pipeline. Counters carry on.
+    pub fn identify(&self, name: String, redactor: Redactor) {
+        *self.0.identity.write() = (name, redactor);
+    }
+
+    /// Adds to a counter. This takes a lock: call it for a batch, not for an event.
+    pub fn count(&self, counter: &'static str, amount: u64) {
+        if amount > 0 {
+            *self.0.counters.lock().entry(counter).or_default() += amount;
+        }
+    }
+
+    pub fn info(&self, message: impl Display) {
+        tracing::info!("{}", self.line(message));
+    }
+
+    pub fn warn(&self, message: impl Display) {
+        tracing::warn!("{}", self.line(message));
+    }
+
+    /// Says that the component is not working. The log gets a line now and a reminder now and then.
+    pub fn failing(&self, cause: impl Display) {
+        let message = self.redact(&cause.to_string());
+        let mut slot = self.0.problem.lock();
+        let now = Instant::now();
+        let (since_millis, logged) = match slot.take() {
+            Some((old, logged)) if now - logged < REMINDER_INTERVAL => (old.since_millis, logged),
+            old => {
+                self.warn(cause);
+                (old.map_or_else(now_millis, |(old, _)| old.since_millis), now)
+            }
+        };
+        *slot = Some((Problem { message, since_millis }, logged));
+    }
+
+    /// Ends the problem, if there is one.
+    pub fn working(&self) {
+        if self.0.problem.lock().take().is_some() {
+            self.info("working again");
+        }
+    }
+
+    /// Gives `status` a way to list the inputs. It is called on demand and must not block on I/O.
+    pub fn list_inputs_with(&self, list: impl Fn() -> Vec<InputStatus> + Send + Sync + 'static) {
+        *self.0.inputs.lock() = Some(Arc::new(list));
+    }
+
+    pub fn counters(&self) -> BTreeMap<String, u64> {
+        self.0.counters.lock().iter().map(|(&name, &count)| (name.to_owned(), count)).collect()
+    }
+
+    pub fn problem(&self) -> Option<Problem> {
+        self.0.problem.lock().as_ref().map(|(problem, _)| problem.clone())
+    }
+
+    pub fn inputs(&self) -> Vec<InputStatus> {
+        let list = self.0.inputs.lock().clone();
+        let mut inputs = list.map(|list| list()).unwrap_or_default();
+        for input in &mut inputs {
+            input.name = self.redact(&input.name);
+            input.note = input.note.as_deref().map(|note| self.redact(note));
+        }
+        inputs
+    }
+
+    pub fn redact(&self, text: &str) -> String {
+        (self.0.identity.read().1)(text)
+    }
+
+    fn line(&self, message: impl Display) -> String {
+        let (name, redact) = &*self.0.identity.read();
+        format!("{name}: {}", redact(&message.to_string()))
+    }
+}

@@ -1,0 +1,33 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use flowctl_event::Batch;
+
+use crate::{CommittingSink, Rejection, Reporter, Result};
+
+/// What a sink plugin builds.
+#[derive(Clone)]
+pub enum Output {
+    /// At least once. Makes a fresh sink at start, and after one failed or was cancelled.
+    Plain(Arc<dyn Fn(Reporter) -> Box<dyn Sink> + Send + Sync>),
+    /// Exactly once, through the channel's commit record.
+    Committing(Arc<dyn CommittingSink>),
+}
+
+impl Output {
+    pub fn plain<S: Sink>(make: impl Fn(Reporter) -> S + Send + Sync + 'static) -> Self {
+        Self::Plain(Arc::new(move |reporter| Box::new(make(reporter))))
+    }
+}
+
+#[async_trait]
+pub trait Sink: Send + 'static {
+    /// Delivers a batch that is never empty. `Ok` confirms every row but those it lists, in
+    /// order, which become dead letters. An error means "try all of it again".
+    ///
+    /// The future may be dropped at any point; the sink is then dropped too.
+    async fn write(&mut self, batch: &Batch) -> Result<Vec<Rejection>>;
+
+    /// Called before a clean stop or replacement, under a deadline.
+    async fn close(&mut self) {}
+}

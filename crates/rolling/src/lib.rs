@@ -1,0 +1,1 @@
+//! Rolling, publishing and committing files on any file store.

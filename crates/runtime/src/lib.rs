@@ -1,0 +1,3 @@
+//! Runs pipelines and changes them live.
+
+pub mod status;

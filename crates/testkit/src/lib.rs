@@ -1,0 +1,1 @@
+//! Drives the flowctl binary in tests.
