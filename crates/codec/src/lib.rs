@@ -1,1 +1,3 @@
 //! Line framing, text decoding, file formats and compression.
+
+pub mod framing;
