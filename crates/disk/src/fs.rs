@@ -35,6 +35,7 @@ pub trait FileSystem: Send + Sync {
     fn metadata(&self, path: &Path) -> io::Result<Metadata>;
     fn list(&self, dir: &Path) -> io::Result<Vec<OsString>>;
     fn create_dir(&self, path: &Path) -> io::Result<()>;
+    #[track_caller]
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
     /// Renames a file, replacing any at `to`.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -62,6 +63,7 @@ pub trait File: Send + Sync {
     fn metadata(&self) -> io::Result<Metadata>;
     /// After a failure, what was written since the last success may be lost even though it can
     /// still be read and a later sync succeeds.
+    #[track_caller]
     fn sync(&self) -> io::Result<()>;
     /// Forgets cached pages, so that reads show what the disk really holds.
     fn drop_cache(&self) -> io::Result<()>;

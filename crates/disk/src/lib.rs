@@ -5,6 +5,8 @@
 
 mod fs;
 mod os;
+#[cfg(feature = "sim")]
+pub mod sim;
 
 use std::io;
 use std::ops::Deref;
@@ -40,10 +42,11 @@ impl Disk {
         unblock(move || work(&disk)).await
     }
 
-    /// Creates a folder and its missing parents, and syncs the entries that this adds.
+    /// Creates a folder and its missing parents, and makes its whole path durable.
+    #[track_caller]
     pub fn create_dirs(&self, path: &Path) -> io::Result<()> {
         if self.metadata(path).is_ok_and(|found| found.is_dir) {
-            return Ok(());
+            return self.adopt_dir(path);
         }
         let parent = parent_of(path);
         if parent != path {
@@ -55,6 +58,17 @@ impl Disk {
         }
     }
 
+    /// Makes the path of an existing folder durable, in case its creator was killed just after
+    /// making it. Folders are made and synced one by one, so only the last can be in doubt.
+    #[track_caller]
+    pub fn adopt_dir(&self, path: &Path) -> io::Result<()> {
+        match self.sync_dir(parent_of(path)) {
+            // We cannot have made a folder there.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+            outcome => outcome,
+        }
+    }
+
     /// Reads a whole file.
     pub fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         let file = self.open(path, Open::Read)?;
@@ -62,6 +76,7 @@ impl Disk {
     }
 
     /// Replaces a file so that a crash leaves either the old content or the new.
+    #[track_caller]
     pub fn replace(&self, path: &Path, content: &[u8]) -> io::Result<()> {
         let draft = path.with_added_extension("new");
         let file = self.open(&draft, Open::Write)?;

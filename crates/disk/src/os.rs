@@ -1,6 +1,7 @@
 use std::ffi::OsString;
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -19,6 +20,9 @@ impl FileSystem for Os {
             Open::Read => options.read(true),
             Open::Write => options.read(true).write(true).create(true),
             Open::CreateNew => options.read(true).write(true).create_new(true),
+            // Opening these by name fails for a socket, such as the journal's, or another user's pipe.
+            Open::Append if path == "/dev/stdout" => return duplicate(io::stdout()),
+            Open::Append if path == "/dev/stderr" => return duplicate(io::stderr()),
             Open::Append => options.append(true).create(true),
         };
         Ok(Arc::new(options.open(path)?))
@@ -37,7 +41,11 @@ impl FileSystem for Os {
     }
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
-        fs::File::open(path)?.sync_all()
+        match fs::File::open(path)?.sync_all() {
+            // Some network and read-only file systems have no such operation.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+            outcome => outcome,
+        }
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -98,6 +106,10 @@ impl File for fs::File {
     fn drop_cache(&self) -> io::Result<()> {
         Ok(rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed)?)
     }
+}
+
+fn duplicate(stream: impl AsFd) -> io::Result<Arc<dyn File>> {
+    Ok(Arc::new(fs::File::from(stream.as_fd().try_clone_to_owned()?)))
 }
 
 /// Calls `write` with the unwritten parts and the bytes done so far, until none is left.
