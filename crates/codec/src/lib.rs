@@ -1,6 +1,10 @@
 //! Line framing, text decoding, file formats and compression.
 
+mod compression;
+mod format;
 pub mod framing;
 mod terminal;
 
+pub use compression::Compression;
+pub use format::Format;
 pub use terminal::Printable;

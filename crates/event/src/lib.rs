@@ -8,6 +8,7 @@ mod builder;
 mod column;
 mod origin;
 mod span;
+pub mod template;
 
 pub use batch::{Batch, HeaderName};
 pub use builder::BatchBuilder;

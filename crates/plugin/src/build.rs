@@ -3,6 +3,8 @@ use std::fmt::Display;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use flowctl_event::template::TemplateError;
+
 /// A setting's place within a component: keys, and list indexes as decimal text.
 pub type KeyPath = Vec<String>;
 
@@ -24,6 +26,11 @@ impl SettingError {
     /// `key` is dotted, such as `roll.size`.
     pub fn new(key: &str, message: impl Display) -> Self {
         Self { key: key_path(key), message: message.to_string(), help: None }
+    }
+
+    /// A mistake in the template at `key`.
+    pub fn in_template(key: &str, error: TemplateError) -> Self {
+        Self::new(key, error.message).help(error.help)
     }
 
     pub fn help(self, help: impl Display) -> Self {

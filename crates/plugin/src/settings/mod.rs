@@ -2,6 +2,7 @@
 
 mod address;
 mod pattern;
+mod time_zone;
 mod units;
 
 pub use address::ListenAddress;
@@ -9,6 +10,7 @@ pub use pattern::Pattern;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
+pub use time_zone::TimeZone;
 pub use units::{Duration, Size};
 
 use crate::SettingError;
