@@ -101,6 +101,11 @@ impl Reporter {
         }
     }
 
+    /// Ends the problem in silence, because the component was replaced.
+    pub fn forget_problem(&self) {
+        *self.0.problem.lock() = None;
+    }
+
     /// Gives `status` a way to list the inputs. It is called on demand and must not block on I/O.
     pub fn list_inputs_with(&self, list: impl Fn() -> Vec<InputStatus> + Send + Sync + 'static) {
         *self.0.inputs.lock() = Some(Arc::new(list));

@@ -1,3 +1,4 @@
 //! Runs pipelines and changes them live.
 
+pub mod route;
 pub mod status;
