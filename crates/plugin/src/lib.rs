@@ -20,7 +20,9 @@ pub use build::{BuildContext, Claim, KeyPath, SettingError};
 pub use committing::{CommittingSink, Feed, Mark, Parcel, Recovery, SinkContext};
 pub use flowctl_disk::unblock;
 pub use flowctl_event as event;
-pub use interceptor::{Intercepted, Interceptor, Rejection};
+pub use interceptor::{
+    CancelFlag, Intercepted, Interceptor, OnInvalid, Rejection, thread_cpu_time,
+};
 pub use position::{Position, PositionChange, Positions};
 pub use protocol::{ConnectionState, Decoded, Protocol, Stream};
 pub use registry::{Catalog, Entry, Plugin, Registry};
