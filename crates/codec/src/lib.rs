@@ -7,4 +7,4 @@ mod terminal;
 
 pub use compression::Compression;
 pub use format::Format;
-pub use terminal::Printable;
+pub use terminal::{Printable, is_hazard};

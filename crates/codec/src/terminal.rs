@@ -25,7 +25,8 @@ impl fmt::Display for Printable<'_> {
     }
 }
 
-fn is_hazard(character: char) -> bool {
+/// Whether a terminal would act on this character, where it should show it.
+pub fn is_hazard(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

@@ -72,6 +72,16 @@ impl Template {
         Self { rounding, ..self }
     }
 
+    /// Renders a missing header that has no fallback as nothing.
+    pub fn lenient(mut self) -> Self {
+        for part in &mut self.parts {
+            if let Part::Header { fallback, .. } = part {
+                fallback.get_or_insert_default();
+            }
+        }
+        self
+    }
+
     /// Makes this a path, in which a header is always one visible name or a part of one. The
     /// caller will add up to `reserve` bytes to the last name.
     pub fn into_path(self, reserve: usize) -> Self {
