@@ -1,5 +1,14 @@
 //! The file and file_roll sinks.
 
-use flowctl_plugin::Registry;
+mod append;
+mod local;
+mod roll;
 
-pub fn register(_registry: &mut Registry) {}
+use flowctl_plugin::Registry;
+use flowctl_rolling::RollingRecovery;
+
+pub fn register(registry: &mut Registry) {
+    registry
+        .committing_sink::<append::FileSettings>(append::FileRecovery)
+        .committing_sink::<roll::FileRoll>(RollingRecovery::<roll::LocalDisk>::default());
+}
