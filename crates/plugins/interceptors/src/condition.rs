@@ -1,7 +1,9 @@
 //! The conditions of `match`. Each is applied to all the rows still in question, one test at a
 //! time, so that the inner loops stay tight.
 
-use flowctl_event::Batch;
+use std::ops::Range;
+
+use flowctl_event::{Batch, Span};
 use flowctl_plugin::SettingError;
 use flowctl_plugin::settings::Pattern;
 use memchr::memmem::Finder;
@@ -59,13 +61,19 @@ impl Condition {
     pub fn compile(self, key: &str, outer: Option<&Header>) -> Result<Predicate, SettingError> {
         let header = self.header.as_ref().or(outer);
         let search = self.regex.map(|regex| Search::new(&format!("{key}.regex"), &regex));
+        let search = search.transpose()?;
+        // Looking for a regex's plain text first rules out most events for a tenth of the cost.
+        let required = search.as_ref().and_then(|search| search.required.clone());
+        let contains = |text: &[u8]| Test::Contains(Finder::new(text).into_owned().into());
         // The cheapest come first.
         let tests = [
             self.equals.map(|text| Test::Equals(text.into())),
             self.starts_with.map(|text| Test::StartsWith(text.into())),
             self.ends_with.map(|text| Test::EndsWith(text.into())),
-            self.contains.map(|text| Test::Contains(Finder::new(&text).into_owned().into())),
-            search.transpose()?.map(|search| Test::Regex(search.into())),
+            self.contains.map(|text| contains(text.as_bytes())),
+            required
+                .map(|(text, leads)| if leads { Test::StartsWith(text) } else { contains(&text) }),
+            search.map(|search| Test::Regex(search.into())),
         ];
         let on_text = |test| Predicate::Test(header.cloned(), test);
         let mut parts: Vec<_> = tests.into_iter().flatten().map(on_text).collect();
@@ -147,7 +155,10 @@ impl Test {
             Self::EndsWith(end) => {
                 keep(texts, rows, |text| same(&text[text.len().saturating_sub(end.len())..], end))
             }
-            Self::Contains(finder) => keep(texts, rows, |text| finder.find(text).is_some()),
+            Self::Contains(finder) => match texts {
+                Texts::PerRow(data, spans) => containing(finder, data, spans, rows),
+                Texts::Same(_) => keep(texts, rows, |text| finder.find(text).is_some()),
+            },
             Self::Regex(search) => {
                 let mut searcher = search.searcher();
                 keep(texts, rows, |text| searcher.is_match(text))
@@ -155,6 +166,25 @@ impl Test {
             Self::Exists => keep(texts, rows, |text| header.is_some() || !text.is_empty()),
         }
     }
+}
+
+/// One search runs on through the rows that follow, which costs far less than one for each.
+fn containing(finder: &Finder, data: &[u8], spans: &[Span], rows: &[u32]) -> Vec<u32> {
+    const LOOK_AHEAD: usize = 8 * 1024;
+    let length = finder.needle().len();
+    // No occurrence lies wholly within this part of `data`.
+    let mut clear = 0..0;
+    let contains = |&row: &u32| {
+        let Range { start, end } = spans[row as usize].range();
+        if end > data.len() || (length > 0 && clear.start <= start && end <= clear.end) {
+            return false;
+        }
+        let limit = data.len().min(end + LOOK_AHEAD);
+        let found_end = finder.find(&data[start..limit]).map(|at| start + at + length);
+        clear = start..found_end.map_or(limit, |end| end.saturating_sub(1));
+        found_end.is_some_and(|found_end| found_end <= end)
+    };
+    rows.iter().copied().filter(contains).collect()
 }
 
 /// Most texts differ at one end, which spares the call to `memcmp`.

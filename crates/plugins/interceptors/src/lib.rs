@@ -2,6 +2,7 @@
 
 mod condition;
 mod field;
+mod first_path;
 mod host;
 mod json_extractor;
 mod matching;

@@ -12,6 +12,8 @@ use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input, PatternID};
 use regex_syntax::hir::{Class, Hir, HirKind, Look};
 
+use crate::first_path::FirstPath;
+
 /// Stands in for each byte that is not UTF-8, which `.` and `[^"]` would otherwise not match.
 const SUBSTITUTE: u8 = 0x1a;
 
@@ -22,6 +24,9 @@ pub struct Search {
     caches: Pool<Cache, MakeCache>,
     /// Where each group lies, if that follows from where the match lies.
     layout: Option<Layout>,
+    first_path: Option<FirstPath>,
+    /// Text that every match has, and whether the whole text then begins with it.
+    pub required: Option<(Vec<u8>, bool)>,
     anchored: bool,
     substitutes: bool,
 }
@@ -53,6 +58,8 @@ impl Search {
             regex,
             caches: Pool::new(Box::new(move || original.create_cache())),
             layout: Layout::of(&hir),
+            first_path: FirstPath::of(&hir),
+            required: required_text(&hir),
             anchored: hir.properties().look_set_prefix().contains(Look::Start),
             substitutes: hir.properties().is_utf8() && accepts_substitute(&hir),
         })
@@ -114,7 +121,7 @@ impl Searcher<'_> {
     #[inline]
     pub fn find_from(&mut self, text: &[u8], start: usize) -> bool {
         let input = Input::new(text).range(start..);
-        let Search { regex, layout, anchored, .. } = self.search;
+        let Search { regex, layout, first_path, anchored, .. } = self.search;
         let cache = &mut *self.cache;
         if let Some(Layout { length, edges }) = layout {
             let whole = match length {
@@ -130,6 +137,9 @@ impl Searcher<'_> {
                     Edge::BeforeEnd(distance) => whole.end - distance,
                 });
             }
+            return true;
+        }
+        if start == 0 && first_path.as_ref().is_some_and(|it| it.follow(text, &mut self.slots)) {
             return true;
         }
         // A pattern for a whole line often lacks its `^`. An anchored search takes one pass, not three.
@@ -197,6 +207,23 @@ fn fixed_length<'a>(parts: impl IntoIterator<Item = &'a Hir>) -> Option<usize> {
     })
 }
 
+fn required_text(hir: &Hir) -> Option<(Vec<u8>, bool)> {
+    let parts = match hir.kind() {
+        HirKind::Concat(parts) => parts,
+        _ => std::slice::from_ref(hir),
+    };
+    let literal = |part: &Hir| match part.kind() {
+        HirKind::Literal(literal) => Some(literal.0.to_vec()),
+        _ => None,
+    };
+    match parts {
+        [first, second, ..] if first.kind() == &HirKind::Look(Look::Start) => {
+            Some((literal(second)?, true))
+        }
+        _ => Some((parts.iter().filter_map(literal).max_by_key(Vec::len)?, false)),
+    }
+}
+
 fn accepts_substitute(hir: &Hir) -> bool {
     match hir.kind() {
         HirKind::Class(Class::Unicode(class)) => {
@@ -211,8 +238,10 @@ mod tests {
     use super::*;
 
     fn random_pattern(random: &mut fastrand::Rng, depth: u32) -> String {
-        const ATOMS: [&str; 12] =
-            ["a", "b", "é", "[ab]", ".", "a*", "b+", "a?", "[ab]{2}", "^", "$", r"\b"];
+        const ATOMS: [&str; 14] = [
+            "a", "b", "é", "[ab]", ".", "a*", "b+", "a?", "[^b]*", "a+?", "[ab]{2}", "^", "$",
+            r"\b",
+        ];
         let part = |random: &mut fastrand::Rng| match random.u32(..if depth == 0 { 1 } else { 9 }) {
             0..5 => ATOMS[random.usize(..ATOMS.len())].to_owned(),
             5..7 => format!("({})", random_pattern(random, depth - 1)),
@@ -229,11 +258,12 @@ mod tests {
     #[test]
     fn every_shortcut_agrees_with_the_general_engine() {
         let mut random = fastrand::Rng::with_seed(7);
-        let mut laid_out = 0;
-        for _ in 0..600 {
+        let (mut laid_out, mut followed) = (0, 0);
+        for _ in 0..3000 {
             let pattern: Pattern = random_pattern(&mut random, 2).parse().unwrap();
             let search = Search::new("regex", &pattern).unwrap();
             laid_out += usize::from(search.layout.as_ref().is_some_and(|it| it.edges.len() > 2));
+            followed += usize::from(search.layout.is_none() && search.first_path.is_some());
             let mut searcher = search.searcher();
             for _ in 0..20 {
                 let text: String = (0..random.usize(..8))
@@ -243,12 +273,16 @@ mod tests {
                     groups.iter().map(|group| group.map(|it| it.range())).collect::<Vec<_>>()
                 });
                 assert_eq!(searcher.is_match(text.as_bytes()), expected.is_some());
+                if let (Some(_), Some((part, leads))) = (&expected, &search.required) {
+                    let at = memchr::memmem::find(text.as_bytes(), part);
+                    assert!(at.is_some_and(|at| at == 0 || !leads), "{pattern:?} on {text:?}");
+                }
                 let found = searcher.find(text.as_bytes()).then(|| {
                     (0..pattern.captures_len()).map(|index| searcher.group(index)).collect()
                 });
                 assert_eq!(found, expected, "{pattern:?} on {text:?}");
             }
         }
-        assert!(laid_out > 30, "only {laid_out} patterns took the shortcut");
+        assert!(laid_out > 100 && followed > 30, "shortcuts: {laid_out} and {followed}");
     }
 }

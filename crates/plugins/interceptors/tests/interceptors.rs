@@ -216,6 +216,22 @@ fn each_condition_selects_its_events() {
 }
 
 #[test]
+fn contains_never_looks_across_events() {
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut word =
+        |most| (0..random.usize(..most)).map(|_| ['a', 'b'][random.usize(..2)]).collect();
+    let words: Vec<String> = (0..4000).map(|_| word(20)).collect();
+    // A header's values lie side by side, with nothing between them.
+    let mut input = Batch::from_bodies(&words);
+    input.set_header("h", words.iter().map(Some).collect());
+    for part in (0..60).map(|_| word(16)) {
+        let rules = json!({"rules": [{"when": {"header": "h", "contains": part}, "drop": true}]});
+        let expected = words.iter().filter(|word| !word.contains(&part)).map(String::as_bytes);
+        assert!(apply("match", rules, &input).batch.bodies().eq(expected), "{part}");
+    }
+}
+
+#[test]
 fn the_first_rule_that_matches_wins() {
     let rules = json!({"rules": [
         {"when": {"contains": "keep"}},
