@@ -35,6 +35,10 @@ pub trait FileSystem: Send + Sync {
     fn metadata(&self, path: &Path) -> io::Result<Metadata>;
     fn list(&self, dir: &Path) -> io::Result<Vec<OsString>>;
     fn create_dir(&self, path: &Path) -> io::Result<()>;
+    /// Like `create_dir`, for a folder that only its owner may enter.
+    fn create_private_dir(&self, path: &Path) -> io::Result<()> {
+        self.create_dir(path)
+    }
     #[track_caller]
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
     /// Renames a file, replacing any at `to`.
@@ -67,4 +71,8 @@ pub trait File: Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// Forgets cached pages, so that reads show what the disk really holds.
     fn drop_cache(&self) -> io::Result<()>;
+    /// Gives back the space of a range that will never be read again, where that is possible.
+    fn punch_hole(&self, _offset: u64, _len: u64) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 }
