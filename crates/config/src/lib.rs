@@ -1,89 +1,37 @@
 //! Loads, checks and compiles pipeline files.
-#![allow(unused_variables, clippy::todo)]
+//!
+//! A [`Listing`] finds the files. The [`Compiler`] parses each into a tree that remembers places,
+//! and takes every part through the same steps: substitute references, validate against the
+//! part's JSON Schema, deserialize, build. It then checks the parts as a graph, and [`conflicts`]
+//! checks pipelines against each other.
+//!
+//! A value that is wrong or unknown is replaced by a stand-in and marked as doubtful. Checking
+//! goes on and says nothing more of doubtful values, so one run reports every mistake once.
 
+mod cases;
+mod claims;
+mod compiler;
+mod diagnostic;
+mod document;
+mod draft;
+mod environment;
+mod graph;
+mod listing;
+mod names;
 mod pipeline;
+mod reader;
+mod reference;
+mod report;
+mod resolve;
+mod schema;
+mod secrets;
+mod spec;
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-
-use flowctl_plugin::Registry;
+pub use cases::{ExampleEvent, Expectation, ExpectedEvent, Fate, TestCase};
+pub use claims::{Conflict, Footprint, conflicts};
+pub use compiler::{Checked, Compilation, Compiler};
+pub use diagnostic::{Diagnostic, Place, Severity};
+pub use draft::Routing;
+pub use environment::Environment;
+pub use listing::Listing;
 pub use pipeline::*;
-
-/// One mistake, with its place. It never holds the value of a reference.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Diagnostic {}
-
-impl Diagnostic {
-    /// A mistake that only the runner can see, placed at a key of a compiled pipeline.
-    pub fn at(pipeline: &Pipeline, key: &[&str], message: impl Into<String>) -> Self {
-        todo!()
-    }
-    /// A mistake that concerns a whole file.
-    pub fn in_file(path: &Path, message: impl Into<String>) -> Self {
-        todo!()
-    }
-    /// As rustc would print it, with ANSI colours or without.
-    pub fn render(&self, colour: bool) -> String {
-        todo!()
-    }
-    /// `file:line:column: message`, on one line.
-    pub fn summary(&self) -> String {
-        todo!()
-    }
-}
-
-/// The process's variables, and over them those of an env file.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Environment {}
-
-impl Environment {
-    pub fn load(env_file: Option<&Path>) -> Result<Self, Vec<Diagnostic>> {
-        todo!()
-    }
-}
-
-/// The pipeline files under some paths, as they are now.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Listing {
-    /// By pipeline name. An error is a file that is there but cannot be used: unreadable, too
-    /// large, a dangling link, or one of two with a stem.
-    pub files: std::collections::BTreeMap<String, Result<PipelineFile, Diagnostic>>,
-    /// Paths that could not be listed, so that nothing is known of the pipelines under them.
-    pub unreadable: Vec<(PathBuf, Diagnostic)>,
-}
-
-impl Listing {
-    pub fn read(paths: &[PathBuf]) -> Self {
-        todo!()
-    }
-}
-
-pub struct Compilation {
-    pub result: Result<Pipeline, Vec<Diagnostic>>,
-    /// Includes and `${file:}` secrets, whether or not they could be read.
-    pub watched: Vec<PathBuf>,
-}
-
-/// Two pipelines that cannot run together.
-pub struct Conflict {
-    pub pipelines: [String; 2],
-    /// Names both places.
-    pub diagnostic: Diagnostic,
-}
-
-pub struct Compiler {}
-
-impl Compiler {
-    pub fn new(registry: Arc<Registry>) -> Self {
-        todo!()
-    }
-    /// Compiles for running: an unresolved reference is an error.
-    pub fn compile(&self, file: &PipelineFile, environment: &Environment) -> Compilation {
-        todo!()
-    }
-}
-
-/// Checks pipelines against each other, in time linear in their number.
-pub fn conflicts<'a>(pipelines: impl IntoIterator<Item = &'a Pipeline>) -> Vec<Conflict> {
-    todo!()
-}

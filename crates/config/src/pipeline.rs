@@ -7,6 +7,8 @@ use std::sync::Arc;
 use flowctl_plugin::{Input, Interceptor, Output, Redactor};
 use serde::{Deserialize, Serialize};
 
+use crate::Footprint;
+
 /// Everything that a pipeline is compiled from, but for the values of its references. It holds
 /// no secret, so the runner stores it as the last good copy.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +37,7 @@ pub struct Pipeline {
     pub groups: BTreeMap<String, GroupSpec>,
     pub dead_letters: DeadLettersSpec,
     pub redactor: Redactor,
+    pub footprint: Footprint,
 }
 
 /// One part's settings, for comparing and showing.

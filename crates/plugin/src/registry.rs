@@ -32,6 +32,15 @@ pub struct Entry<Built> {
     pub build: fn(Value, &mut BuildContext) -> Result<Built, SettingError>,
 }
 
+impl<Built> Entry<Built> {
+    pub fn of<P: Plugin<Built = Built>>() -> Self {
+        Self {
+            schema: P::json_schema,
+            build: |settings, context| from_value::<P>(settings)?.build(context),
+        }
+    }
+}
+
 /// The plugins of one kind, by `type`.
 pub type Catalog<Built> = BTreeMap<&'static str, Entry<Built>>;
 
@@ -47,17 +56,17 @@ pub struct Registry {
 
 impl Registry {
     pub fn source<P: Plugin<Built = Input>>(&mut self) -> &mut Self {
-        self.sources.insert(P::TYPE, entry::<P>());
+        self.sources.insert(P::TYPE, Entry::of::<P>());
         self
     }
 
     pub fn interceptor<P: Plugin<Built = Arc<dyn Interceptor>>>(&mut self) -> &mut Self {
-        self.interceptors.insert(P::TYPE, entry::<P>());
+        self.interceptors.insert(P::TYPE, Entry::of::<P>());
         self
     }
 
     pub fn sink<P: Plugin<Built = Output>>(&mut self) -> &mut Self {
-        self.sinks.insert(P::TYPE, entry::<P>());
+        self.sinks.insert(P::TYPE, Entry::of::<P>());
         self
     }
 
@@ -68,12 +77,5 @@ impl Registry {
     ) -> &mut Self {
         self.recoveries.insert(P::TYPE, Arc::new(recovery));
         self.sink::<P>()
-    }
-}
-
-fn entry<P: Plugin>() -> Entry<P::Built> {
-    Entry {
-        schema: P::json_schema,
-        build: |settings, context| from_value::<P>(settings)?.build(context),
     }
 }
