@@ -64,10 +64,8 @@ impl Compiler {
             Err(mistakes) => return Compilation { result: Err(mistakes), watched: Vec::new() },
         };
         let watched = std::mem::take(&mut analysis.watched);
-        let result = match analysis.checked.diagnostics.is_empty() {
-            true => Ok(analysis.assemble(file).expect("every part that was not built is reported")),
-            false => Err(analysis.checked.diagnostics),
-        };
+        let mistakes = std::mem::take(&mut analysis.checked.diagnostics);
+        let result = analysis.assemble(file).filter(|_| mistakes.is_empty()).ok_or(mistakes);
         Compilation { result, watched }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use clap::{Args, Parser, Subcommand};
 use flowctl_plugin::Registry;
 
-use crate::commands::Outcome;
+use crate::commands::{self, Outcome};
 
 /// Runs log and event pipelines, and changes them live.
 #[derive(Parser)]
@@ -30,11 +30,19 @@ pub struct Global {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Checks pipeline files, offline and with no side effect
+    Validate(commands::validate::Validate),
+    /// Prints the JSON Schema of a pipeline file
+    Schema,
+}
 
 impl Cli {
     pub fn execute(self, registry: Arc<Registry>) -> Outcome {
         let Self { global, command } = self;
-        match command {}
+        match command {
+            Command::Validate(validate) => validate.execute(&global, registry),
+            Command::Schema => commands::schema::execute(registry),
+        }
     }
 }

@@ -1,5 +1,8 @@
 //! One module for each command.
 
+pub mod schema;
+pub mod validate;
+
 use std::io::{self, Write};
 use std::process::ExitCode;
 
