@@ -3,14 +3,16 @@
 use std::io::Read;
 use std::sync::Arc;
 
+use flowctl_event::Batch;
 use flowctl_plugin::CancelFlag;
 use flowctl_plugin::settings::{Duration, Size};
 use mlua::chunk::{ChunkMode, Compiler};
-use mlua::{Buffer, Error, Function, Lua, LuaOptions, StdLib, Value};
+use mlua::{Buffer, Error, Function, Lua, LuaOptions, StdLib, Table, Value};
 
 use crate::deadline::Deadline;
 use crate::failure::{Failure, OWN_CHUNK};
 use crate::json;
+use crate::wire::{self, Output};
 
 /// A compiled script and its limits.
 pub struct Program {
@@ -40,7 +42,7 @@ impl Program {
         }
     }
 
-    fn failure(&self, error: Error) -> Failure {
+    pub fn failure(&self, error: Error) -> Failure {
         Failure::describe(&error, &self.name, self.max_memory)
     }
 }
@@ -91,31 +93,32 @@ impl Machine {
         Ok(Self { process, driver, output, progress, deadline, lua })
     }
 
-    /// Runs the script over the first events of `input`, at least one, and puts their results in
-    /// `output`. A failure is that of the event after the last result.
+    /// Runs the script over some events from row `first` on, and puts their results in `output`.
+    /// A failure is that of the event after the last result.
     pub fn run(
         &self,
-        program: &Program,
-        input: &[u8],
-        output: &mut Vec<u8>,
+        batch: &Batch,
+        first: usize,
+        output: &mut Output,
         cancel: &CancelFlag,
-    ) -> Result<(), Failure> {
+    ) -> mlua::Result<()> {
         self.progress.write_bytes(0, &[0; 8]);
-        let outcome = self.deadline.enforce(cancel, || {
-            self.driver.call::<()>((&self.process, self.lua.create_buffer(input)?))
-        });
-        self.copy_output(output)
-            .inspect_err(|_| output.clear())
-            .and(outcome)
-            .map_err(|error| program.failure(error))
-    }
+        let input = self.lua.create_buffer(wire::pack(batch, first))?;
+        let names =
+            self.lua.create_sequence_from(batch.headers().iter().map(|(name, _)| &**name))?;
+        let outcome =
+            self.deadline.enforce(cancel, || self.driver.call((&self.process, input, &names)));
 
-    fn copy_output(&self, output: &mut Vec<u8>) -> mlua::Result<()> {
-        output.resize(u32::from_le_bytes(self.progress.read_bytes(4)) as usize, 0);
         // The results are due even if the script has since used up its memory.
         let limit = self.lua.set_memory_limit(0)?;
-        let buffer = self.output.call::<Buffer>(());
+        let copied = self.copy_output(&names).map(|copy| *output = copy);
         self.lua.set_memory_limit(limit)?;
-        Ok(buffer?.cursor().read_exact(output)?)
+        copied.and(outcome)
+    }
+
+    fn copy_output(&self, names: &Table) -> mlua::Result<Output> {
+        let mut events = vec![0; u32::from_le_bytes(self.progress.read_bytes(4)) as usize];
+        self.output.call::<Buffer>(())?.cursor().read_exact(&mut events)?;
+        Ok(Output { events, names: names.sequence_values().map(Result::ok).collect() })
     }
 }

@@ -6,7 +6,7 @@ use flowctl_plugin::{CancelFlag, Intercepted, Interceptor, OnInvalid, Rejection}
 use parking_lot::Mutex;
 
 use crate::machine::{Machine, Program};
-use crate::wire::{self, Reader};
+use crate::wire::{Output, Reader};
 
 /// What a script may make of one batch. Each header takes room in every row, set or not.
 const MAX_RESULT_SIZE: Size = Size::mib(256);
@@ -37,7 +37,6 @@ impl Interceptor for Runner {
     fn intercept_until(&self, input: &Batch, cancel: &CancelFlag) -> Intercepted {
         let mut slot = self.machine.lock();
         let mut results = Results::new(input, self);
-        let (mut packed, mut output) = (Vec::new(), Vec::new());
         while results.next < input.len() && !cancel.is_cancelled() {
             let fresh = slot.is_none();
             let machine =
@@ -49,15 +48,15 @@ impl Interceptor for Runner {
                         continue;
                     }
                 };
-            wire::pack(input, results.next, &mut packed);
-            let outcome = machine.run(&self.program, &packed, &mut output, cancel);
-            results.read(Reader(&output));
-            match outcome {
+            let mut output = Output::default();
+            let outcome = machine.run(input, results.next, &mut output, cancel);
+            results.read(&output);
+            match outcome.map_err(|error| self.program.failure(error)) {
                 Err(_) if cancel.is_cancelled() => break,
                 Err(failure) if failure.out_of_memory => {
                     *slot = None;
                     // What earlier events left behind is not this one's fault: it gets another try.
-                    if fresh && output.is_empty() {
+                    if fresh && output.events.is_empty() {
                         results.fail(failure.message);
                     }
                 }
@@ -100,16 +99,18 @@ impl<'a> Results<'a> {
         }
     }
 
-    fn read(&mut self, mut output: Reader) {
+    fn read(&mut self, Output { events, names: known }: &Output) {
+        let mut output = Reader(events);
         while !output.0.is_empty() {
             let (rows, bytes, names) = (self.spans.len(), self.data.len(), self.headers.len());
-            let count = output.count();
+            let count = output.number();
             let mut outcome = Ok(());
             for _ in 0..count {
-                self.push(output.text());
+                self.push(output.body().unwrap_or(self.input.body(self.next)));
                 outcome = outcome.and_then(|()| self.check_size());
                 while let Some((name, value)) = output.header() {
-                    outcome = outcome.and_then(|()| self.accept_header(name, value));
+                    outcome =
+                        outcome.and_then(|()| self.accept_header(known[name].as_deref(), value));
                 }
             }
             if let Err(cause) = outcome {
@@ -134,9 +135,9 @@ impl<'a> Results<'a> {
     }
 
     /// Sets a header that the script gave.
-    fn accept_header(&mut self, name: &[u8], value: &[u8]) -> Result<(), String> {
+    fn accept_header(&mut self, name: Option<&str>, value: &[u8]) -> Result<(), String> {
         let known = self.headers.len();
-        self.set_header(str::from_utf8(name).map_err(|_| "a header's name is not UTF-8")?, value);
+        self.set_header(name.ok_or("a header's name is not UTF-8")?, value);
         if self.headers.len() > known.max(MAX_HEADER_NAMES) {
             return Err(format!("over {MAX_HEADER_NAMES} different header names in one batch"));
         }

@@ -1,5 +1,5 @@
 -- Closes what Luau's own sandbox leaves open. This runs before the libraries become read-only.
-local error, type = error, type
+local error, tostring, type = error, tostring, type
 
 -- These reach files, or undo the optimisations that rest on fixed globals.
 for _, name in { "require", "loadstring", "getfenv", "setfenv", "newproxy", "collectgarbage" } do
@@ -16,7 +16,7 @@ local MAX_SEARCH = 2 ^ 29
 for _, name in { "find", "match", "gmatch", "gsub", "split" } do
 	local search = string[name]
 	string[name] = function(text, pattern, third, fourth)
-		if type(text) == "string" and type(pattern) == "string" and #text * #pattern > MAX_SEARCH then
+		if type(pattern) == "string" and #pattern > 32 and #tostring(text) * #pattern > MAX_SEARCH then
 			error(`string.{name}: the pattern is too long for a text of {#text} bytes`, 2)
 		end
 		return search(text, pattern, third, fourth)

@@ -1,59 +1,76 @@
 //! Events as they cross into and out of the interpreter.
 //!
-//! A text is its length and its bytes; lengths and counts are little-endian `u32`s. An event is
-//! its body, a name and a value for each header, and an empty name. The input is a series of
-//! events. The output has, for each input event, a count and that many events.
+//! Numbers are little-endian `u32`s, and a text is its length and its bytes. An event is its
+//! body, a number and a text for each header, and a zero. A header's number is its place, from 1,
+//! in a list of names that begins with the batch's and that the script adds to.
+//!
+//! The input is a series of events. The output has a count, and that many events, for each.
 
 use flowctl_event::Batch;
 
 /// How much input goes in at once, unless a single event is larger.
 const CHUNK_BYTES: usize = 64 * 1024;
 
+/// In place of a body's length, says that the body is the input event's.
+const SAME_BODY: usize = u32::MAX as usize;
+
 /// Packs events from `first` on.
-pub fn pack(batch: &Batch, first: usize, out: &mut Vec<u8>) {
-    fn write(out: &mut Vec<u8>, text: &[u8]) {
-        out.extend_from_slice(&(text.len() as u32).to_le_bytes());
-        out.extend_from_slice(text);
+pub fn pack(batch: &Batch, first: usize) -> Vec<u8> {
+    fn write(out: &mut Vec<u8>, number: usize, bytes: &[u8]) {
+        out.extend_from_slice(&(number as u32).to_le_bytes());
+        out.extend_from_slice(bytes);
     }
 
-    out.clear();
+    let mut packed = Vec::with_capacity(CHUNK_BYTES + CHUNK_BYTES / 8);
+    let out = &mut packed;
     for row in first..batch.len() {
-        let start = out.len();
-        write(out, batch.body(row));
-        for (name, value) in batch.headers_of(row).filter(|(name, _)| !name.is_empty()) {
-            write(out, name.as_bytes());
-            write(out, value);
+        let (start, body) = (out.len(), batch.body(row));
+        write(out, body.len(), body);
+        for (number, (_, column)) in (1..).zip(batch.headers()) {
+            if let Some(value) = column.get(row) {
+                write(out, number, b"");
+                write(out, value.len(), value);
+            }
         }
-        write(out, b"");
+        write(out, 0, b"");
         // A large event goes in alone, so that it is the one to blame if it does not fit.
         if out.len() > CHUNK_BYTES {
-            return out.truncate(if row == first { out.len() } else { start });
+            out.truncate(if row == first { out.len() } else { start });
+            break;
         }
     }
+    packed
+}
+
+#[derive(Default)]
+pub struct Output {
+    pub events: Vec<u8>,
+    /// `None` for a name that is not UTF-8.
+    pub names: Vec<Option<String>>,
 }
 
 /// Reads the driver's output, in which the script has no way to break the format.
-#[derive(Clone, Copy)]
 pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
     #[inline]
-    pub fn count(&mut self) -> usize {
-        let (count, rest) = self.0.split_first_chunk().unwrap_or((&[0; 4], &[]));
+    pub fn number(&mut self) -> usize {
+        let (number, rest) = self.0.split_first_chunk().unwrap_or((&[0; 4], &[]));
         self.0 = rest;
-        u32::from_le_bytes(*count) as usize
+        u32::from_le_bytes(*number) as usize
     }
 
+    /// `None` if it is the input event's.
     #[inline]
-    pub fn text(&mut self) -> &'a [u8] {
-        let length = self.count();
-        self.0.split_off(..length).unwrap_or_default()
+    pub fn body(&mut self) -> Option<&'a [u8]> {
+        let length = Some(self.number()).filter(|&length| length != SAME_BODY)?;
+        self.0.split_off(..length)
     }
 
-    /// The name and value of the event's next header.
+    /// The event's next header: the index of its name, and its value.
     #[inline]
-    pub fn header(&mut self) -> Option<(&'a [u8], &'a [u8])> {
-        let name = self.text();
-        (!name.is_empty()).then(|| (name, self.text()))
+    pub fn header(&mut self) -> Option<(usize, &'a [u8])> {
+        let (index, length) = (self.number().checked_sub(1)?, self.number());
+        Some((index, self.0.split_off(..length)?))
     }
 }
