@@ -1,0 +1,122 @@
+//! The workloads that are measured by how fast a fixed input goes through.
+
+use std::net::SocketAddr;
+
+use crate::input::Content;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reader {
+    Tcp,
+    /// A file source, by its settings.
+    Files(&'static str),
+}
+
+#[derive(Clone, Copy)]
+pub struct Workload {
+    pub name: &'static str,
+    pub title: &'static str,
+    pub reader: Reader,
+    pub channel: &'static str,
+    /// Whether a regex on the status code picks one of three outputs.
+    pub routed: bool,
+    pub content: Content,
+    pub files: u64,
+    /// The input's length, in times `--lines`.
+    pub length: u64,
+}
+
+/// A workload that rsyslog runs too, and by how much flowctl is to beat it.
+pub struct Contest {
+    pub workload: Workload,
+    pub times_faster: f64,
+    pub times_less_cpu: f64,
+}
+
+pub const TAIL: Reader = Reader::Files("type: taildir, paths: [../in/*.log]");
+
+pub const W1: Workload = Workload {
+    name: "w1",
+    title: "W1 tail → file",
+    reader: TAIL,
+    channel: "memory",
+    routed: false,
+    content: Content::Access,
+    files: 1,
+    length: 1,
+};
+const W2: Workload = Workload { name: "w2", title: "W2 TCP → file", reader: Reader::Tcp, ..W1 };
+const W3: Workload =
+    Workload { name: "w3", title: "W3 TCP → disk → file", channel: "file", ..W2 };
+const W4: Workload =
+    Workload { name: "w4", title: "W4 tail → regex → 3 files", routed: true, ..W1 };
+
+pub const CONTESTS: [Contest; 4] = [
+    Contest { workload: W1, times_faster: 13.0, times_less_cpu: 8.0 },
+    Contest { workload: W2, times_faster: 5.6, times_less_cpu: 4.0 },
+    Contest { workload: W3, times_faster: 15.0, times_less_cpu: 8.0 },
+    Contest { workload: W4, times_faster: 11.0, times_less_cpu: 8.0 },
+];
+
+/// Harder inputs, each to reach a third of W1's bytes a second.
+pub const FILE_INPUTS: [Workload; 4] = [
+    Workload { name: "busy-files", title: "1,000 files with unread lines", files: 1000, ..W1 },
+    Workload {
+        name: "multiline",
+        title: "Stack traces joined by `multiline`",
+        reader: Reader::Files(
+            r"type: taildir, paths: [../in/*.log], multiline: {start: '^\d{4}-'}",
+        ),
+        content: Content::Traces,
+        ..W1
+    },
+    Workload {
+        name: "gbk",
+        title: "Chinese text in GBK",
+        reader: Reader::Files("type: taildir, paths: [../in/*.log], encoding: gbk"),
+        content: Content::Gbk,
+        ..W1
+    },
+    Workload {
+        name: "spool",
+        title: "A spool of 100,000 small files",
+        reader: Reader::Files("type: spooldir, directory: ../in"),
+        files: 100_000,
+        ..W1
+    },
+];
+
+pub const LARGE_FILE: Workload = Workload {
+    name: "large-file",
+    title: "One large untidy file, `file` channel",
+    channel: "file",
+    content: Content::Untidy,
+    length: 5,
+    ..W1
+};
+
+impl Workload {
+    /// The outputs are `out/0.log` and, if routed, `out/1.log` and `out/2.log`.
+    pub fn outputs(&self) -> usize {
+        if self.routed { 3 } else { 1 }
+    }
+
+    pub fn pipeline(&self, address: SocketAddr) -> String {
+        let source = match self.reader {
+            Reader::Tcp => &format!("type: netcat, listen: '{address}'"),
+            Reader::Files(settings) => settings,
+        };
+        let routing = if self.routed {
+            r#"interceptors: [{type: regex_extractor, regex: '" (?<class>[0-9])[0-9]{2} '}],
+               selector: {type: multiplexing, header: class,
+                          mapping: {'2': [c0], '3': [c1]}, default: [c2]}"#
+        } else {
+            "channels: [c0]"
+        };
+        let (mut channels, mut sinks) = (String::new(), String::new());
+        for n in 0..self.outputs() {
+            channels += &format!("  c{n}: {{type: {}}}\n", self.channel);
+            sinks += &format!("  s{n}: {{type: file, channel: c{n}, path: ../out/{n}.log}}\n");
+        }
+        format!("sources:\n  in: {{{source}, {routing}}}\nchannels:\n{channels}sinks:\n{sinks}")
+    }
+}
