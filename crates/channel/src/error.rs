@@ -21,8 +21,8 @@ pub enum Error {
     )]
     NewerFormat { path: PathBuf, version: u32 },
     #[error(
-        "channel {channel} has events in {}, which is missing; \
-         mount it, or create it empty to give those events up",
+        "channel {channel} keeps its events in {}, which is missing; \
+         mount it, or create it empty to give them up",
         path.display()
     )]
     MissingFolder { channel: Label, path: PathBuf },

@@ -60,7 +60,8 @@ impl Shared {
             let mut queue = channel.0.queue.lock();
             let is_urgent = std::mem::take(&mut queue.is_urgent) || is_pressed;
             largest_backlog = largest_backlog.max(queue.stored.bytes());
-            if (is_urgent || round == Round::Regular) && queue.has_chores() || is_starved {
+            let has_chores = (is_urgent || round == Round::Regular) && queue.has_chores();
+            if has_chores || is_pressed && queue.saved.description.is_some() {
                 let blockers = queue.unsettled.iter().filter(|_| is_urgent);
                 let blockers = blockers.filter_map(|(_, receipt)| receipt.intake());
                 awaited.extend(blockers.map(|intake| (intake.0.id, intake)));

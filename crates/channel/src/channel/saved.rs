@@ -144,14 +144,11 @@ impl Core {
 
     /// Makes sure that the channel's name and folders are on disk.
     pub(super) fn save_description(&self) -> Result<()> {
-        let is_unsaved =
-            |queue: &mut Queue| queue.saved.description.as_ref() != Some(&queue.description);
-        // Asked twice, so that the writer does not as a rule wait for a commit.
-        if is_unsaved(&mut self.queue.lock()) {
-            self.save_if(is_unsaved)?;
-            self.back_up();
-        }
-        Ok(())
+        // A save that is under way or has failed may be replacing the description with another.
+        let is_unsaved = |queue: &mut Queue| {
+            queue.saved.is_doubtful || queue.saved.description.as_ref() != Some(&queue.description)
+        };
+        self.save_if(is_unsaved).map(|()| self.back_up())
     }
 
     fn save_if(&self, is_needed: impl Fn(&mut Queue) -> bool) -> Result<()> {

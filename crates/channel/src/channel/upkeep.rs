@@ -45,11 +45,16 @@ impl Queue {
             || self.barrier.is_some()
             || self.spent_segment(true).is_some()
             || self.stale_oldest().is_some()
+            || self.description.folders.iter().any(|folder| self.is_vacant(folder, false))
             || self.last_seen_end != self.end
     }
 
-    pub fn has_synced_in(&self, folder: &Path) -> bool {
-        self.segments.iter().rev().any(|segment| !segment.is_empty() && segment.folder() == folder)
+    /// Whether a folder outside the data directory can go. The one that takes new segments stays
+    /// while the channel is in use.
+    fn is_vacant(&self, folder: &Path, is_ending: bool) -> bool {
+        let is_current = folder.parent() == self.description.options.directory.as_deref();
+        (!is_current || is_ending || self.description.is_removed)
+            && self.segments.iter().all(|segment| segment.folder() != folder)
     }
 
     /// The index of a segment that no crash can bring back into use.
@@ -100,6 +105,7 @@ impl Core {
         let saved = self.save();
         let _permit = self.context.permit()?;
         self.delete_spent(last_too)?;
+        self.leave_vacant_folders()?;
         self.back_up();
         self.find_oldest();
         saved
@@ -120,18 +126,29 @@ impl Core {
                 return Err(error).doing("remove", &segment.path);
             }
         }
-        let queue = &mut *self.queue.lock();
-        let current = self.folder_in(queue.description.options.directory.as_deref());
-        let is_unused = |folder: &std::path::PathBuf| {
-            (*folder != current || queue.description.is_removed)
-                && queue.segments.iter().all(|segment| segment.folder() != folder)
-        };
-        // Under the lock, so that the writer cannot take a folder up as it goes.
-        for folder in
-            queue.description.folders.clone().into_iter().filter(is_unused).collect::<Vec<_>>()
-        {
-            let _ = disk.remove_dir(&folder);
-            queue.description.folders.remove(&folder);
+        Ok(())
+    }
+
+    fn leave_vacant_folders(&self) -> Result<()> {
+        let (disk, is_ending) = (&self.context.disk, self.context.is_closing());
+        let folders = self.queue.lock().description.folders.clone();
+        for folder in folders {
+            if !self.queue.lock().is_vacant(&folder, is_ending) {
+                continue;
+            }
+            // Segments that came back after a power loss would never be found again.
+            disk.sync_dir(&folder).if_found().doing("sync", &folder)?;
+            let mut queue = self.queue.lock();
+            if queue.is_vacant(&folder, is_ending) {
+                queue.description.folders.remove(&folder);
+            }
+            drop(queue);
+            self.save()?;
+            // Under the lock, so that the writer cannot take the folder up as it goes.
+            let queue = self.queue.lock();
+            if queue.is_vacant(&folder, is_ending) && !queue.description.folders.contains(&folder) {
+                let _ = disk.remove_dir(&folder);
+            }
         }
         Ok(())
     }

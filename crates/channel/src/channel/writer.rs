@@ -1,6 +1,5 @@
 //! The task that writes and syncs a channel's records. It lives only while there are some.
 
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -151,12 +150,8 @@ impl Core {
         if !last.is_some_and(|last| last.end == start && self.takes(&queue, last, start)) {
             // A short unsettled tail is what keeps recovery quick.
             queue.is_urgent |= !queue.segments.is_empty();
-            let directory = queue.description.options.directory.clone();
-            let folder = self.folder_in(directory.as_deref());
+            let folder = self.folder_in(queue.description.options.directory.as_deref());
             queue.segments.push_back(Segment::new(&folder, start, self.context.next_serial()));
-            if directory.is_some() {
-                queue.description.folders.insert(folder);
-            }
         }
         queue.segments.back().cloned()
     }
@@ -222,20 +217,28 @@ impl Core {
         if let Some(file) = &*slot {
             return Ok(file.clone());
         }
-        let disk = &self.context.disk;
-        let create = || -> io::Result<_> {
-            if !self.queue.lock().has_synced_in(segment.folder()) {
-                make_folder(disk, segment.folder())?;
-            }
-            let file = disk.open(&segment.path, Open::Write)?;
-            file.write_at(0, &[&Segment::header(segment.start)])?;
-            disk.sync_dir(segment.folder()).map(|()| file)
+        let file = if segment.is_empty() {
+            self.create(segment)?
+        } else {
+            self.context.disk.open(&segment.path, Open::Write).doing("write", &segment.path)?
         };
-        // Recovery must be able to find and name whatever is written.
+        Ok(slot.insert(file).clone())
+    }
+
+    /// The commit record comes to list the folder after it exists and before it holds anything, so
+    /// recovery finds every segment, and knows that a folder is missing.
+    fn create(&self, segment: &Segment) -> Result<Arc<dyn File>> {
+        let (disk, folder) = (&self.context.disk, segment.folder());
+        let is_new = folder != self.folder_in(None)
+            && !self.queue.lock().description.folders.contains(folder);
+        if is_new {
+            make_folder(disk, folder).doing("create", folder)?;
+            self.queue.lock().description.folders.insert(folder.to_owned());
+        }
         self.save_description()?;
-        let file =
-            if segment.is_empty() { create() } else { disk.open(&segment.path, Open::Write) };
-        Ok(slot.insert(file.doing("write", &segment.path)?).clone())
+        let file = disk.open(&segment.path, Open::Write).doing("create", &segment.path)?;
+        file.write_at(0, &[&Segment::header(segment.start)]).doing("write", &segment.path)?;
+        disk.sync_dir(folder).doing("sync", folder).map(|()| file)
     }
 
     /// After a failed write or sync nothing unsynced can be trusted, and another sync proves

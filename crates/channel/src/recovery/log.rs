@@ -50,7 +50,7 @@ impl Log {
         for path in &record.description.folders {
             match segments_in(disk, path)? {
                 Some(found) => segments.extend(found),
-                None if record.queued.is_empty() => {}
+                None if is_rebuilt => {}
                 None => {
                     let channel = record.description.label;
                     return Err(Error::MissingFolder { channel, path: path.clone() });
