@@ -6,7 +6,7 @@ use crate::format::VERSION;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("another runner is using {}; stop it, or choose another --data-dir", .0.display())]
+    #[error("another runner or command is using {}; stop it, or choose another --data-dir", .0.display())]
     Locked(PathBuf),
     #[error("another reader has taken over the channel")]
     Superseded,

@@ -60,6 +60,11 @@ impl Store {
         Ok(Self(shared))
     }
 
+    /// Whether `directory` was ever opened as a store.
+    pub fn exists(disk: &Disk, directory: &Path) -> bool {
+        disk.metadata(&Paths(directory.into()).lock()).is_ok()
+    }
+
     pub fn id(&self) -> u128 {
         self.0.context.id
     }

@@ -81,9 +81,7 @@ impl Status {
             let name = format!("channel {name}");
             balance(name, books, &["recovered", "entered"], &WAYS_OUT_OF_A_CHANNEL);
         }
-        if channels.iter().all(|(_, books)| total(&books["moved"]) == 0) {
-            faults.extend(self.branch_faults());
-        }
+        faults.extend(self.branch_faults());
         faults
     }
 
@@ -98,7 +96,7 @@ impl Status {
             entries(&parts["channels"]).filter_map(move |(name, channel)| {
                 let branches = entries(&parts["sources"]).map(|(_, it)| &it["branches"][name]);
                 let given: u64 = branches.map(|branch| total(&branch["entered"])).sum();
-                let taken = total(&channel["entered"]);
+                let taken = total(&channel["entered"]) - total(&channel["moved_in"]);
                 (given != taken)
                     .then(|| format!("channel {pipeline}/{name}: given {given}, took {taken}"))
             })

@@ -13,6 +13,7 @@ mod writer;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use flowctl_plugin::Mark;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
@@ -27,6 +28,7 @@ pub(crate) use self::upkeep::Barrier;
 use crate::context::Context;
 use crate::error::IoResult;
 use crate::format::slots::make_folder;
+use crate::place::{Place, Stretch};
 use crate::{Label, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +50,8 @@ pub struct ChannelStats {
     pub recovered: u64,
     /// Events appended since, committed or about to be.
     pub entered: u64,
+    /// Those of `entered` that an operator moved or replayed here.
+    pub moved_in: u64,
     pub queued: u64,
     pub delivered: u64,
     pub dead_lettered: u64,
@@ -120,6 +124,16 @@ impl Channel {
 
     pub fn stats(&self) -> ChannelStats {
         self.0.queue.lock().stats()
+    }
+
+    /// The mark after all that is committed, and how many events are queued before it.
+    pub fn backlog(&self) -> (Mark, u64) {
+        let queue = self.0.queue.lock();
+        let end = queue.visible();
+        let hidden = queue.stored.within(end, Place::MAX);
+        let in_memory = entries::after(&queue.volatile.entries, end).map(|entry| entry.stretch);
+        let uncommitted: u64 = hidden.chain(in_memory).map(Stretch::events).sum();
+        (end.into(), queue.queued_events() - uncommitted)
     }
 
     /// Checks that `options` could be applied, changing nothing but creating their directory.

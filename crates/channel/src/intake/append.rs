@@ -18,7 +18,17 @@ impl Intake {
     /// It cannot fail: after a failed write or sync a channel writes its unsynced batches again
     /// from memory, with backoff, for as long as it takes. Meanwhile the channels that have a part
     /// of them admit nothing.
-    pub fn append(&self, mut parts: Vec<Room>, changes: Vec<PositionChange>) -> u64 {
+    pub fn append(&self, parts: Vec<Room>, changes: Vec<PositionChange>) -> u64 {
+        self.enter(parts, changes, false)
+    }
+
+    /// Like `append`, for events taken from another channel. They count as `moved_in`, and go to
+    /// disk even in a memory channel, so they may leave the other as soon as they are committed.
+    pub fn transfer(&self, parts: Vec<Room>, changes: Vec<PositionChange>) -> u64 {
+        self.enter(parts, changes, true)
+    }
+
+    fn enter(&self, mut parts: Vec<Room>, changes: Vec<PositionChange>, is_transfer: bool) -> u64 {
         parts.retain(|room| !room.batch.is_empty());
         parts.sort_by_key(|room| room.channel.id());
         let changes: Changes =
@@ -32,9 +42,9 @@ impl Intake {
         let ticket = state.progress.last_ticket + 1;
         state.last_used = (context.run, context.next_serial());
         let mut queues: Vec<_> = channels.iter().map(|channel| channel.0.queue.lock()).collect();
-        let is_closing = context.is_closing();
+        let must_store = is_transfer || context.is_closing();
         let durable: Vec<bool> =
-            queues.iter().map(|queue| queue.description.options.durable || is_closing).collect();
+            queues.iter().map(|queue| queue.description.options.durable || must_store).collect();
         let unsynced = durable.iter().filter(|&&durable| durable).count();
         let is_logged = unsynced > 0 && unsynced == parts.len() && state.progress.can_log();
 
@@ -55,6 +65,7 @@ impl Intake {
                 queue.unsettled.push_back((stretch.start, receipt.clone()));
             }
             room.fill(queue);
+            queue.ledger.moved_in += if is_transfer { stretch.events() } else { 0 };
             // A batch that raced with its channel's removal brings the channel back.
             (queue.description.is_removed, queue.barrier) = (false, None);
             queue.push(Entry { stretch, batch: room.batch.clone(), note, receipt }, durable);
