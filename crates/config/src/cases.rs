@@ -15,7 +15,7 @@ pub struct TestCase {
     pub source: Option<String>,
     /// The event as the source would make it.
     pub event: ExampleEvent,
-    /// `dropped`, `dead_letter`, the event that comes out, or a list of them if it is split.
+    /// What becomes of it: a word, the event that comes out, or a list of them if it is split.
     pub expect: Expectation,
 }
 

@@ -33,6 +33,8 @@ pub struct Global {
 enum Command {
     /// Checks pipeline files, offline and with no side effect
     Validate(commands::validate::Validate),
+    /// Runs the example events under each pipeline's `tests` key
+    Test(commands::test::Test),
     /// Prints the JSON Schema of a pipeline file
     Schema,
 }
@@ -42,6 +44,7 @@ impl Cli {
         let Self { global, command } = self;
         match command {
             Command::Validate(validate) => validate.execute(&global, registry),
+            Command::Test(test) => test.execute(&global, registry),
             Command::Schema => commands::schema::execute(registry),
         }
     }

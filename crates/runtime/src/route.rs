@@ -53,7 +53,11 @@ enum Selector {
 
 impl Router {
     pub fn new(source: &SourceSpec) -> Self {
-        let (selector, channels) = match &source.selector.rule {
+        Self::over(&source.interceptors, &source.selector.rule)
+    }
+
+    pub fn over(interceptors: &[InterceptorSpec], rule: &SelectorRule) -> Self {
+        let (selector, channels) = match rule {
             SelectorRule::Replicating { channels } => (Selector::Replicating, channels.clone()),
             SelectorRule::LoadBalance { channels } => {
                 (Selector::LoadBalance(AtomicUsize::new(0)), channels.clone())
@@ -74,7 +78,7 @@ impl Router {
                 (Selector::Multiplexing(multiplexer), channels)
             }
         };
-        Self { interceptors: source.interceptors.clone(), selector, channels }
+        Self { interceptors: interceptors.to_vec(), selector, channels }
     }
 
     /// Every channel that the selector can choose.

@@ -102,11 +102,12 @@ impl Book {
             self.definitions.insert(definition, schema);
         }
         let types: Vec<_> = kind.forms.keys().collect();
-        let mut schema = json!({"type": "object", "properties": wiring, "allOf": choices});
+        let mut schema = json!({"type": "object", "properties": {}, "allOf": choices});
         schema["properties"]["type"] = json!({
             "description": format!("The kind of {}.", kind.noun),
             "anyOf": [{"enum": types}, link("reference")],
         });
+        wiring.into_iter().for_each(|(key, setting)| schema["properties"][key] = setting);
         match kind.default_type {
             Some(name) => {
                 schema["type"] = json!(["object", "null"]);
@@ -137,6 +138,12 @@ fn allow_as_written(schema: &mut Schema) {
         schema.insert("anyOf".into(), branches);
     }
     transform_subschemas(&mut allow_as_written, schema);
+    // Draft 7 ignores whatever stands beside `$ref`.
+    if schema.as_object().is_some_and(|keywords| keywords.len() > 1)
+        && let Some(target) = schema.remove("$ref")
+    {
+        schema.insert("allOf".into(), json!([{"$ref": target}]));
+    }
     let mut types = match schema.get("type") {
         Some(Value::Array(types)) => types.clone(),
         Some(single) if single != "null" => vec![single.clone()],

@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub mod schema;
+pub mod test;
 pub mod validate;
 
 use std::io::{self, Write};

@@ -41,7 +41,7 @@ impl Validate {
         let mut footprints = Vec::new();
         let mut found = check_all(&self.paths, global, registry, |name, checked| {
             pipelines.push(name);
-            footprints.push(checked.footprint);
+            footprints.push(checked.footprint.clone());
         });
         found.extend(Footprint::conflicts(&footprints).into_iter().map(|it| it.diagnostic));
         let (errors, unresolved): (Vec<_>, Vec<_>) =
@@ -77,7 +77,7 @@ pub fn check_all(
     paths: &[PathBuf],
     global: &Global,
     registry: Arc<Registry>,
-    mut visit: impl FnMut(String, Checked),
+    mut visit: impl FnMut(String, &Checked),
 ) -> Vec<Diagnostic> {
     let (environment, mut found) = match Environment::load(global.env_file.as_deref()) {
         Ok(environment) => (environment, Vec::new()),
@@ -94,12 +94,11 @@ pub fn check_all(
     for (name, file) in files {
         match file {
             Ok(file) => {
-                let mut checked = compiler.check(&file, &environment);
-                let diagnostics = checked.diagnostics.drain(..);
-                found.extend(
-                    diagnostics.filter(|it| lists_unresolved || it.severity == Severity::Error),
-                );
-                visit(name, checked);
+                let checked = compiler.check(&file, &environment);
+                visit(name, &checked);
+                let is_listed =
+                    |it: &Diagnostic| lists_unresolved || it.severity == Severity::Error;
+                found.extend(checked.diagnostics.into_iter().filter(is_listed));
             }
             Err(mistake) => found.push(mistake),
         }
