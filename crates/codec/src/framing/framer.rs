@@ -119,7 +119,7 @@ impl Framer {
 
     /// If a record is pending, after how much silence to call with [`Flush::Record`].
     pub fn timeout(&self) -> Option<Duration> {
-        self.pending.and(self.framing.0.multiline.as_ref()).map(|multiline| multiline.timeout.0)
+        self.pending.and(self.framing.timeout())
     }
 
     /// Takes all complete events from the front of `input`, and counts what was wrong with them.

@@ -112,4 +112,9 @@ impl Framing {
     pub fn max_size(&self) -> usize {
         self.0.max_size
     }
+
+    /// After how much silence a multiline record is complete, if lines are joined.
+    pub fn timeout(&self) -> Option<std::time::Duration> {
+        self.0.multiline.as_ref().map(|multiline| multiline.timeout.0)
+    }
 }
