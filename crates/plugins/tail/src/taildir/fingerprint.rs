@@ -77,7 +77,7 @@ impl Fingerprint {
     /// Takes in more of the log: `window` lies at `start`.
     pub fn observe(&mut self, start: u64, window: &[u8]) {
         let whole_lines = |bytes| memchr::memrchr(b'\n', bytes).map(|last| last + 1);
-        if start == 0 {
+        if start == 0 && window.len() > self.head.len.into() {
             let head = trim_zeros(&window[..window.len().min(HEAD)]);
             let first_line = memchr::memchr(b'\n', head).or((window.len() >= HEAD).then_some(HEAD));
             self.opening = first_line.map(|len| xxh3_64(&head[..len.min(head.len())]));
