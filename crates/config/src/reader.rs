@@ -162,8 +162,12 @@ impl<'a> Reader<'a> {
         beside: &[&str],
     ) -> Part<Built> {
         let shape = form.shape();
-        let Resolved { mut value, shown, failures, secret_values } =
+        let Resolved { mut value, shown, failures, secret_values, literal_secrets } =
             resolve(node, &shape, &mut self.scope);
+        // The top level holds only example events, whose passwords a test's diff must show.
+        if !key.is_empty() {
+            literal_secrets.iter().for_each(|(text, shown)| self.scope.secrets.add(text, shown));
+        }
         let mut doubts = self.report_failures(key, failures);
         doubts.0.iter().for_each(|unknown| repair(&mut value, &shape, unknown));
 

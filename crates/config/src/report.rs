@@ -98,7 +98,8 @@ impl<'a> Report<'a> {
     }
 
     pub fn place(&self, key: &[String], aim: Aim) -> Place {
-        let dotted = (!key.is_empty()).then(|| printable(&key.join(".")));
+        let dotted =
+            (!key.is_empty()).then(|| printable(&secrets::hide_setting("", &key.join("."))));
         Place { key: dotted, ..self.lines.place(self.root.span_of(key, aim)) }
     }
 

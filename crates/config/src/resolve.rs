@@ -22,6 +22,8 @@ pub struct Resolved {
     pub failures: Vec<(KeyPath, Failure)>,
     /// The values that came, in whole or in part, from outside the file.
     pub secret_values: Vec<(KeyPath, String)>,
+    /// The texts with a password written out in them, and how each is shown.
+    pub literal_secrets: Vec<(String, String)>,
 }
 
 pub fn resolve(node: &Node, shape: &Shape, scope: &mut Scope) -> Resolved {
@@ -48,17 +50,14 @@ impl Resolver<'_, '_> {
     /// Returns the value, and how it is shown.
     fn node(&mut self, node: &Node, shape: &Shape, mode: Mode) -> (Value, Value) {
         match &node.content {
-            Content::Nothing => {
-                let empty = match ["null", "object", "array"].map(|name| shape.allows(name)) {
-                    [false, true, _] => json!({}),
-                    [false, _, true] => json!([]),
-                    _ => Value::Null,
-                };
-                (empty.clone(), empty)
-            }
-            Content::Scalar { typed: Some(typed), .. } if takes(shape, typed) => {
+            Content::Nothing if shape.allows("object") => (json!({}), json!({})),
+            Content::Nothing => (Value::Null, Value::Null),
+            Content::Scalar { typed: Some(typed), .. }
+                if takes(shape, typed) || !shape.allows("string") =>
+            {
                 (typed.clone(), typed.clone())
             }
+            // Where text is wanted, a bare number or boolean is taken as written.
             Content::Scalar { text, .. } => self.text(text, shape, mode),
             Content::List(items) => {
                 let shape = shape.item();
@@ -102,7 +101,7 @@ impl Resolver<'_, '_> {
         if let Mode::Within(reference) = mode {
             self.scope.secrets.add(text, reference);
         } else if shown != text {
-            self.scope.secrets.add(text, &shown);
+            self.resolved.literal_secrets.push((text.to_owned(), shown.clone()));
         }
         let value = match mode {
             Mode::Substitute if text.contains("${") => self.substitute(text, shape),
@@ -143,12 +142,12 @@ impl Resolver<'_, '_> {
     }
 }
 
-/// Whether a bare number or boolean stays one. Where text is wanted, it is taken as written.
+/// Whether the schema wants a number or a boolean like this one.
 fn takes(shape: &Shape, typed: &Value) -> bool {
     let json_type = match typed {
         Value::Bool(_) => "boolean",
         Value::Number(number) if number.is_f64() => "number",
         _ => "integer",
     };
-    shape.allows(json_type) || !shape.allows("string")
+    shape.allows(json_type)
 }

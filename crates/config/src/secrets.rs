@@ -8,7 +8,7 @@ use flowctl_plugin::Redactor;
 
 use crate::reference;
 
-pub const HIDDEN: &str = "***";
+const HIDDEN: &str = "***";
 /// Stands for one hidden byte. No file that is read holds it.
 const BLANK: char = '\0';
 /// A shorter value could be part of an ordinary word, so it is replaced only as a whole word.
@@ -79,19 +79,13 @@ pub fn hide_fragments(message: &str, value: &str) -> String {
     })
 }
 
-/// Whether a setting's value is a password written out. The key may be misspelt.
-pub fn is_literal_password(key: &str, value: &str) -> bool {
-    is_password_key(key) && !is_only_references(value)
-}
-
+/// The key may be misspelt, since that is when its line is quoted.
 fn is_password_key(key: &str) -> bool {
     const WORDS: [&str; 7] =
         ["pass", "pwd", "passphrase", "secret", "token", "authorization", "apikey"];
-    let key = key.to_ascii_lowercase().replace("_key", "key").replace("-key", "key");
+    let key = key.to_ascii_lowercase().replace(['_', '-'], " ").replace("api key", "apikey");
     key.split(|letter: char| !letter.is_ascii_alphabetic()).any(|word| {
-        WORDS
-            .iter()
-            .any(|known| word.strip_suffix("key").unwrap_or(word) == *known || word == *known)
+        WORDS.contains(&word)
             || word.contains("password")
             || (word.len().abs_diff(8) <= 2 && strsim::osa_distance(word, "password") <= 2)
     })
@@ -107,10 +101,11 @@ fn is_only_references(text: &str) -> bool {
 
 /// A setting's value as it may be shown.
 pub fn hide_setting(key: &str, value: &str) -> String {
-    if is_literal_password(key, value) {
-        HIDDEN.to_owned()
-    } else {
-        collapse_blanks(&blank_out(value))
+    match key {
+        // A pattern that speaks of passwords is there to remove them from events.
+        "regex" | "replacement" => value.to_owned(),
+        _ if is_password_key(key) && !is_only_references(value) => HIDDEN.to_owned(),
+        _ => collapse_blanks(&blank_out(value)),
     }
 }
 

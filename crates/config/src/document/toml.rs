@@ -13,12 +13,12 @@ pub fn parse(text: &str, complaints: &mut Vec<Complaint>) -> Option<Node> {
         return convert(text, &root, 0).map_err(|complaint| complaints.push(complaint)).ok();
     }
     // What the parser says of the rest of a broken line follows from the first mistake in it.
-    errors.sort_by_key(|error| error.span().map(|span| span.start));
+    errors.sort_by_key(|error| error.span().map_or(usize::MAX, |span| span.start));
     errors.dedup_by(|later, earlier| match (earlier.span(), later.span()) {
         (Some(earlier), Some(later)) => {
             text.get(earlier.start..later.start).is_some_and(|between| !between.contains('\n'))
         }
-        _ => false,
+        _ => true,
     });
     complaints.extend(
         errors.iter().map(|error| {

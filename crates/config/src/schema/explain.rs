@@ -135,7 +135,7 @@ impl Explainer<'_> {
             return Finding::at_value(key, format!("unknown value `{written}`"))
                 .help(names::suggest(&written, "values", words));
         }
-        let mut wanted: Vec<_> = shape.types().filter(|name| *name != "null").map(noun).collect();
+        let mut wanted: Vec<_> = shape.types().map(noun).collect();
         wanted.sort_unstable();
         wanted.dedup();
         let found_noun = match found {
@@ -149,6 +149,8 @@ impl Explainer<'_> {
         let is_scalar = !written.is_empty();
         let help = if is_scalar && shape.allows("array") {
             Some("put the items in brackets, such as `[first, second]`".to_owned())
+        } else if found.is_null() && shape.allows("array") {
+            Some("list the items, write `[]` for none, or remove the key".to_owned())
         } else if found.is_string() && shape.allows("integer") && written.parse::<f64>().is_ok() {
             Some("write the number without quotes or leading zeros".to_owned())
         } else if found.is_string() && shape.allows("boolean") {

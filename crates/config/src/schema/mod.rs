@@ -15,7 +15,8 @@ use flowctl_plugin::settings::from_value;
 use flowctl_plugin::{Catalog, Entry, Input, Interceptor, Output, Plugin, Registry};
 use jsonschema::Validator;
 use schemars::generate::SchemaSettings;
-use schemars::{JsonSchema, SchemaGenerator};
+use schemars::transform::transform_subschemas;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 pub use shape::Shape;
@@ -26,6 +27,20 @@ use crate::spec::*;
 /// Draft 7 is the newest that editors support in full.
 fn generator() -> SchemaGenerator {
     SchemaSettings::draft07().into_generator()
+}
+
+/// A key without a value is a slip, also for an optional setting: `equals: null` must not pass for
+/// no test at all, nor `default:` for either of its meanings.
+fn forbid_null(schema: &mut Schema) {
+    for keyword in ["type", "anyOf"] {
+        if let Some(Value::Array(choices)) = schema.get_mut(keyword) {
+            choices.retain(|choice| choice != "null" && choice["type"] != "null");
+        }
+    }
+    if let Some(Value::Array(words)) = schema.get_mut("enum") {
+        words.retain(|word| !word.is_null());
+    }
+    transform_subschemas(&mut forbid_null, schema);
 }
 
 /// One settings struct: its schema, and how to build from it.
@@ -44,6 +59,7 @@ impl<Built> Form<Built> {
             let mut generator = generator();
             let mut schema = (self.entry.schema)(&mut generator);
             schema.insert("definitions".into(), generator.take_definitions(true).into());
+            forbid_null(&mut schema);
             let schema = schema.to_value();
             let validator =
                 jsonschema::draft7::options().should_validate_formats(false).build(&schema);

@@ -8,7 +8,7 @@ use schemars::transform::transform_subschemas;
 use schemars::{Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use super::{Form, Grammar, Kind, generator};
+use super::{Form, Grammar, Kind, forbid_null, generator};
 
 fn link(definition: &str) -> Value {
     json!({"$ref": format!("#/definitions/{definition}")})
@@ -76,6 +76,7 @@ struct Book {
 impl Book {
     fn schema<Built>(&mut self, form: &Form<Built>) -> Value {
         let mut schema = (form.entry.schema)(&mut self.generator);
+        forbid_null(&mut schema);
         transform_subschemas(&mut allow_as_written, &mut schema);
         schema.to_value()
     }
@@ -120,7 +121,8 @@ impl Book {
 
     fn finish(mut self) -> Map<String, Value> {
         for (name, mut definition) in self.generator.take_definitions(true) {
-            if let Ok(schema) = (&mut definition).try_into() {
+            if let Ok(schema) = <&mut Schema>::try_from(&mut definition) {
+                forbid_null(schema);
                 allow_as_written(schema);
             }
             self.definitions.insert(name, definition);
@@ -146,8 +148,8 @@ fn allow_as_written(schema: &mut Schema) {
     }
     let mut types = match schema.get("type") {
         Some(Value::Array(types)) => types.clone(),
-        Some(single) if single != "null" => vec![single.clone()],
-        _ => return,
+        Some(single) => vec![single.clone()],
+        None => return,
     };
     let has = |name: &str| types.iter().any(|listed| listed == name);
     let is_restricted = ["enum", "const", "pattern"].iter().any(|key| schema.get(*key).is_some());
@@ -157,7 +159,7 @@ fn allow_as_written(schema: &mut Schema) {
         schema.insert("type".into(), types.into());
         return;
     }
-    if (has("array") || has("object")) && !has("null") {
+    if has("object") {
         types.push("null".into());
         schema.insert("type".into(), types.into());
     }

@@ -108,7 +108,7 @@ impl<'a> Shape<'a> {
 
     fn stand_in_within(&self, hops: usize) -> Value {
         let Some(hops) = hops.checked_sub(1) else { return Value::Null };
-        self.example().unwrap_or_else(|| match self.types().find(|name| *name != "null") {
+        self.example().unwrap_or_else(|| match self.types().next() {
             Some("boolean") => json!(false),
             Some("integer" | "number") => json!(1),
             Some("array") => json!([self.item().stand_in_within(hops)]),
