@@ -133,7 +133,7 @@ impl<'a> Page<'a> {
                     format!("map to {}", self.value(&form["additionalProperties"]))
                 }
                 Some("object") => "map".to_owned(),
-                Some("null") | None => words.join(", "),
+                None => words.join(", "),
                 Some(other) => other.to_owned(),
             };
             forms.extend((!noun.is_empty()).then_some(noun));
