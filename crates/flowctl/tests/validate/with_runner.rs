@@ -63,7 +63,8 @@ fn a_password_is_in_no_log_plan_status_or_stored_copy() {
     said.extend([runner.reload().assert_success().to_string(), runner.log()]);
     runner.finish();
     let stored = sandbox.files("data").into_iter().filter(|file| file.is_file());
-    let copies: Vec<_> = stored.map(|file| sandbox.text(file)).filter(|text| text.contains("sinks:")).collect();
+    let copies: Vec<_> =
+        stored.map(|file| sandbox.text(file)).filter(|text| text.contains("sinks:")).collect();
     assert!(!copies.is_empty());
     for text in said.iter().chain(&copies) {
         assert!(!text.contains("Zq7"), "{text}");
