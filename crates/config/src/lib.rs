@@ -33,5 +33,5 @@ pub use compiler::{Checked, Compilation, Compiler};
 pub use diagnostic::{Diagnostic, Place, Severity};
 pub use draft::Routing;
 pub use environment::Environment;
-pub use listing::Listing;
+pub use listing::{Listing, is_pipeline_file};
 pub use pipeline::*;

@@ -47,6 +47,13 @@ impl Listing {
     }
 }
 
+/// Whether a file of this name in a folder is a pipeline. Backup and swap files either are hidden
+/// or have another ending.
+pub fn is_pipeline_file(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    !name.starts_with(['.', '#', '~']) && Syntax::of(path).is_some()
+}
+
 fn pipeline_paths(path: &Path) -> io::Result<Vec<PathBuf>> {
     if !fs::metadata(path)?.is_dir() {
         return match Syntax::of(path) {
@@ -57,10 +64,8 @@ fn pipeline_paths(path: &Path) -> io::Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(path)? {
         let entry = entry?;
-        // Backup and swap files either are hidden or have another ending.
-        let is_hidden = entry.file_name().to_string_lossy().starts_with(['.', '#', '~']);
         let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
-        if !is_hidden && !is_folder && Syntax::of(&entry.path()).is_some() {
+        if !is_folder && is_pipeline_file(&entry.path()) {
             found.push(entry.path());
         }
     }

@@ -17,6 +17,12 @@ impl BatchBuilder {
         self
     }
 
+    /// Adds one event of another batch, with its headers.
+    pub fn copy(&mut self, batch: &Batch, row: usize) -> &mut Self {
+        self.push(batch.body(row));
+        batch.headers_of(row).fold(self, |event, (name, value)| event.header(name, value))
+    }
+
     /// Sets a header on the event pushed last.
     pub fn header(&mut self, name: &str, value: &[u8]) -> &mut Self {
         let index = self.headers.iter().position(|(known, _)| **known == *name);

@@ -31,10 +31,22 @@ pub struct Global {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Runs pipeline files, and applies each edit as it is saved
+    Run(commands::run::Run),
     /// Checks pipeline files, offline and with no side effect
     Validate(commands::validate::Validate),
     /// Runs the example events under each pipeline's `tests` key
     Test(commands::test::Test),
+    /// Shows what applying the files would keep, replace, add and remove
+    Plan(commands::plan::PlanArgs),
+    /// Applies the files now, and prints the outcome
+    Reload(commands::plan::Reload),
+    /// Shows each pipeline's health, version and counts
+    Status(commands::status::StatusArgs),
+    /// Holds a source or a sink
+    Pause(commands::pause::Target),
+    /// Lets a paused source or sink go on
+    Resume(commands::pause::Target),
     /// Prints the JSON Schema of a pipeline file
     Schema,
 }
@@ -43,8 +55,14 @@ impl Cli {
     pub fn execute(self, registry: Arc<Registry>) -> Outcome {
         let Self { global, command } = self;
         match command {
+            Command::Run(run) => run.execute(&global, registry),
             Command::Validate(validate) => validate.execute(&global, registry),
             Command::Test(test) => test.execute(&global, registry),
+            Command::Plan(plan) => plan.execute(&global),
+            Command::Reload(reload) => reload.execute(&global),
+            Command::Status(status) => status.execute(&global),
+            Command::Pause(target) => target.set_paused(&global, true),
+            Command::Resume(target) => target.set_paused(&global, false),
             Command::Schema => commands::schema::execute(registry),
         }
     }

@@ -4,6 +4,9 @@
 
 mod cli;
 mod commands;
+mod data_dir;
+mod logging;
+mod style;
 
 use std::process::ExitCode;
 use std::sync::Arc;

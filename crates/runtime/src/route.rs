@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use flowctl_config::{InterceptorSpec, SelectorRule, SourceSpec};
 use flowctl_event::Batch;
-use flowctl_plugin::Rejection;
+use flowctl_plugin::{CancelFlag, Rejection};
 
 /// How much of a header's value a dead letter's reason quotes.
 const QUOTED_BYTES: usize = 100;
@@ -101,18 +101,18 @@ impl Router {
     }
 
     pub fn route(&self, batch: Batch) -> Routed {
-        self.route_from(Stage::Interceptor(0), batch)
+        self.route_from(Stage::Interceptor(0), batch, &CancelFlag::default())
     }
 
     /// Routes events that have already passed the stages before `first`.
-    pub fn route_from(&self, first: Stage, mut batch: Batch) -> Routed {
+    pub fn route_from(&self, first: Stage, mut batch: Batch, cancel: &CancelFlag) -> Routed {
         let mut routed = Routed::default();
         for (index, step) in self.interceptors.iter().enumerate() {
             let stage = Stage::Interceptor(index);
             if stage < first || batch.is_empty() {
                 continue;
             }
-            let result = step.interceptor.intercept(&batch);
+            let result = step.interceptor.intercept_until(&batch, cancel);
             let accounted = (result.batch.len() + result.rejected.len()) as u64;
             let filtered = (batch.len() as u64 + result.added).saturating_sub(accounted);
             routed.added += result.added;

@@ -35,6 +35,31 @@ pub struct PipelineStatus {
     pub dead_letters: ChannelStats,
 }
 
+impl PipelineStatus {
+    /// Each reason why the pipeline is not healthy.
+    pub fn troubles(&self) -> Vec<String> {
+        let rejected = self.last_reload.iter().flat_map(|last| last.errors.clone());
+        let sources = self.sources.iter().map(|(name, source)| ("source", name, &source.activity));
+        let sinks = self.sinks.iter().map(|(name, sink)| ("sink", name, sink));
+        let failing = sources.chain(sinks).filter_map(|(kind, name, activity)| {
+            Some(format!("{kind} {name}: {}", activity.problem.as_ref()?.message))
+        });
+        let channels = self.channels.iter().filter_map(|(name, channel)| {
+            Some(format!("channel {name}: {}", channel.stats.problem.as_ref()?))
+        });
+        // The channel refuses the batch that would overfill it, so it is full a little early.
+        let ChannelStats { queued, queued_bytes, max_bytes, problem, .. } = &self.dead_letters;
+        let dead_letters = match problem {
+            Some(problem) => Some(format!("dead letters: {problem}")),
+            None => (*queued > 0 && *queued_bytes >= max_bytes / 10 * 9).then(|| {
+                "the dead letters are full; replay or discard them with `flowctl dead-letters`"
+                    .to_owned()
+            }),
+        };
+        rejected.chain(failing).chain(channels).chain(dead_letters).collect()
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LastReload {
     pub at_millis: i64,
@@ -82,6 +107,13 @@ pub struct SourceLedger {
     pub dropped: BTreeMap<String, u64>,
     /// By channel.
     pub branches: BTreeMap<String, Branch>,
+}
+
+impl SourceLedger {
+    /// With what full optional channels dropped.
+    pub fn dropped_in_all(&self) -> u64 {
+        self.dropped.values().chain(self.branches.values().map(|branch| &branch.dropped_full)).sum()
+    }
 }
 
 /// What a source gave to one channel.

@@ -38,7 +38,11 @@ pub fn of(event: &ExampleEvent, Routing { interceptors, selector }: &Routing) ->
     let mut arrivals = Vec::new();
     for (_, batch) in &intercepted.branches {
         for row in 0..batch.len() {
-            let selected = router.route_from(Stage::Selector, batch.select(&[row as u32]));
+            let selected = router.route_from(
+                Stage::Selector,
+                batch.select(&[row as u32]),
+                &Default::default(),
+            );
             arrivals.extend(dead_letters(&router, &selected.refused));
             let mut channels: Vec<_> = match takes_turns {
                 true => router.channels().to_vec(),
