@@ -3,7 +3,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::span::{Span, pick};
-use crate::{Column, Origin, now_millis};
+use crate::{BatchBuilder, Column, Origin, now_millis};
 
 pub type HeaderName = Arc<str>;
 
@@ -44,6 +44,20 @@ impl Batch {
     pub fn from_bodies(bodies: impl IntoIterator<Item: AsRef<[u8]>>) -> Self {
         let (data, spans) = pack(bodies, 0);
         Self::new(data, spans)
+    }
+
+    /// The events of all `parts`, copied unless there is only one, as received with the first.
+    pub fn concat<'a>(parts: impl IntoIterator<Item = &'a Batch>) -> Self {
+        let mut parts = parts.into_iter().peekable();
+        let Some(first) = parts.next() else { return Self::empty() };
+        if parts.peek().is_none() {
+            return first.clone();
+        }
+        let mut whole = BatchBuilder::default();
+        for part in std::iter::once(first).chain(parts) {
+            (0..part.len()).for_each(|row| _ = whole.copy(part, row));
+        }
+        whole.finish().with_received_millis(first.received_millis)
     }
 
     pub fn with_origin(self, origin: Origin) -> Self {

@@ -47,6 +47,15 @@ enum Command {
     Pause(commands::pause::Target),
     /// Lets a paused source or sink go on
     Resume(commands::pause::Target),
+    /// Inspects, exports, moves or discards what channels hold
+    #[command(subcommand)]
+    Channel(commands::stored::channel::ChannelCommand),
+    /// Inspects, exports, replays or discards the events that failed
+    #[command(subcommand)]
+    DeadLetters(commands::stored::dead_letters::DeadLettersCommand),
+    /// Shows or sets how far sources have read
+    #[command(subcommand)]
+    Positions(commands::stored::positions::PositionsCommand),
     /// Prints the JSON Schema of a pipeline file
     Schema,
 }
@@ -63,6 +72,9 @@ impl Cli {
             Command::Status(status) => status.execute(&global),
             Command::Pause(target) => target.set_paused(&global, true),
             Command::Resume(target) => target.set_paused(&global, false),
+            Command::Channel(command) => command.execute(&global),
+            Command::DeadLetters(command) => command.execute(&global),
+            Command::Positions(command) => command.execute(&global),
             Command::Schema => commands::schema::execute(registry),
         }
     }

@@ -5,6 +5,8 @@ use flowctl_plugin::{Rejection, Reporter};
 
 /// The name in the label of a pipeline's dead-letter channel. No file can give a channel this name.
 pub const CHANNEL_NAME: &str = "dead letters";
+/// The channel for those that were replayed while no runner was up.
+pub const DEFERRED_CHANNEL_NAME: &str = "dead letters to replay";
 
 pub const REASON_HEADER: &str = "dead_letter.reason";
 /// `sources.NAME.STAGE` or `sinks.NAME`.

@@ -22,6 +22,12 @@ pub enum Error {
     NoRunner(PathBuf),
     #[error("no permission to use {}; try again as its owner, or with sudo", .0.display())]
     Forbidden(PathBuf),
+    #[error("{} is not a data directory: no runner has used it; name one with --data-dir", .0.display())]
+    NoDataDir(PathBuf),
+    #[error("{} belongs to user {uid}; try again as that user, or with sudo", path.display())]
+    OtherOwner { path: PathBuf, uid: u32, gid: u32 },
+    #[error("the command was interrupted")]
+    Interrupted,
     /// What the runner answered.
     #[error("{0}")]
     Refused(String),

@@ -3,6 +3,7 @@
 //! A [`Runner`] holds a data directory and the graph that runs on it. A [`Service`] feeds it the
 //! operator's files, and [`control`] lets commands talk to it.
 
+pub mod admin;
 mod backoff;
 mod component;
 pub mod control;

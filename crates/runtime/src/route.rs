@@ -96,6 +96,18 @@ impl Router {
         }
     }
 
+    /// The stage that has taken the place of the one that `name` was given for: itself, or else the
+    /// first interceptor of its type, or else whatever now has its index.
+    pub fn stage_like(&self, name: &str) -> Stage {
+        let parts = name.strip_prefix("interceptors[").and_then(|rest| rest.split_once("]."));
+        let Some((index, kind)) = parts else { return Stage::Selector };
+        let index = index.parse().unwrap_or(0);
+        let is_alike =
+            |index: &usize| self.interceptors.get(*index).is_some_and(|it| it.kind == kind);
+        let alike = std::iter::once(index).chain(0..self.interceptors.len()).find(is_alike);
+        Stage::Interceptor(alike.unwrap_or(index))
+    }
+
     pub fn may_block(&self) -> bool {
         self.interceptors.iter().any(|step| step.interceptor.may_block())
     }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use crate::Error;
+use crate::admin::{self, Admin};
 use crate::delivery::Surroundings;
 use crate::files::{Compiled, LastGood, Loader, Snapshot, Wanted};
 use crate::graph::{Depth, Graph};
@@ -43,6 +44,7 @@ pub struct Runner(Arc<Shared>);
 
 struct Shared {
     surroundings: Surroundings,
+    admin: Arc<Admin>,
     loader: Arc<Loader>,
     graph: Arc<Mutex<Graph>>,
     /// Held for the whole of a reload, so that reloads take turns.
@@ -63,16 +65,23 @@ impl Runner {
     pub async fn open(Options { registry, disk, data_dir, once }: Options) -> Result<Self, Error> {
         let last_good = LastGood::open(disk.clone(), &data_dir).await?;
         let store = Store::open(disk.clone(), &data_dir).await?;
+        admin::finish_interrupted(&store).await?;
         let intakes = Intakes::new(store.clone());
         let surroundings = Surroundings { store, disk, registry: registry.clone(), intakes };
+        let graph = Graph::new(surroundings.clone(), once);
         Ok(Self(Arc::new(Shared {
-            graph: Graph::new(surroundings.clone(), once),
+            admin: Admin::new(surroundings.store.clone(), Some(graph.clone())),
+            graph,
             surroundings,
             loader: Arc::new(Loader::new(registry)),
             turn: Mutex::new(Turn { last_good, newest: None, restored: false, stopped: false }),
             history: Default::default(),
             started_millis: now_millis(),
         })))
+    }
+
+    pub(crate) fn admin(&self) -> Arc<Admin> {
+        self.0.admin.clone()
     }
 
     /// The scripts and secrets that a [`Snapshot`] should cover.
@@ -104,6 +113,7 @@ impl Runner {
         }
         let (plan, saves) = graph.apply(prepared);
         self.0.history.lock().record(&plan, true);
+        self.0.admin.resume_replays(|pipeline| graph.is_running(pipeline));
         let running = graph.specs();
         drop(graph);
 
@@ -175,6 +185,7 @@ impl Runner {
 
     /// Completes when every source has ended and all that they read has been delivered.
     pub async fn completion(&self) {
+        self.0.admin.deferred.wait().await;
         let completion = self.0.graph.lock().await.completion();
         completion.await;
     }
@@ -183,6 +194,7 @@ impl Runner {
     pub async fn stop(&self) -> Result<(), Error> {
         let mut turn = self.0.turn.lock().await;
         turn.stopped = true;
+        self.0.admin.stopping.cancel();
         self.0.graph.lock().await.stop().await;
         Ok(self.0.surroundings.store.close().await?)
     }

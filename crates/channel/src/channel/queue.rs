@@ -211,7 +211,10 @@ impl Queue {
                 self.ledger.dead_lettered += dead_lettered.min(events);
                 self.ledger.delivered += events.saturating_sub(dead_lettered);
             }
-            Exit::Moved => self.ledger.moved += events,
+            Exit::Moved { discarded } => {
+                self.ledger.discarded += discarded.min(events);
+                self.ledger.moved += events.saturating_sub(discarded);
+            }
             Exit::Discarded => self.ledger.discarded += events,
         }
         receipts

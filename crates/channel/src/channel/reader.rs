@@ -24,7 +24,10 @@ pub enum Exit {
     Delivered {
         dead_lettered: u64,
     },
-    Moved,
+    /// Moved to a channel, but for this many that were discarded.
+    Moved {
+        discarded: u64,
+    },
     Discarded,
 }
 

@@ -5,6 +5,7 @@ pub mod plan;
 pub mod run;
 pub mod schema;
 pub mod status;
+pub mod stored;
 pub mod test;
 pub mod validate;
 

@@ -26,23 +26,26 @@ impl Client {
         }
     }
 
-    pub fn call<T: DeserializeOwned>(mut self, request: &Request) -> Result<T, Error> {
+    pub fn call<T: DeserializeOwned>(self, request: &Request) -> Result<T, Error> {
+        let path = self.data_dir.clone();
         match self.exchange(request) {
             Ok(Answer::Done(value)) => Ok(value),
             Ok(Answer::Failed(reason)) => Err(Error::Refused(reason)),
-            Err(source) => Err(Error::Io {
-                action: "get an answer from the runner in",
-                path: self.data_dir,
-                source,
-            }),
+            Err(source) => {
+                Err(Error::Io { action: "get an answer from the runner in", path, source })
+            }
         }
     }
 
-    fn exchange<T: DeserializeOwned>(&mut self, request: &Request) -> io::Result<Answer<T>> {
-        let mut line = serde_json::to_string(request)? + "\n";
-        self.stream.get_mut().write_all(line.as_bytes())?;
-        line.clear();
-        if self.stream.read_line(&mut line)? == 0 {
+    /// Returns the stream that the answer will come on.
+    pub(crate) fn send(mut self, request: &Request) -> io::Result<BufReader<UnixStream>> {
+        let line = serde_json::to_string(request)? + "\n";
+        self.stream.get_mut().write_all(line.as_bytes()).map(|()| self.stream)
+    }
+
+    fn exchange<T: DeserializeOwned>(self, request: &Request) -> io::Result<Answer<T>> {
+        let mut line = String::new();
+        if self.send(request)?.read_line(&mut line)? == 0 {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it stopped"));
         }
         Ok(serde_json::from_str(&line)?)

@@ -18,6 +18,8 @@ const SOCKET_NAME: &str = "control.sock";
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
+    /// Answered with frames; see [`admin::call`](crate::admin::call).
+    Admin(crate::admin::Command),
     /// Answered with a [`Status`](crate::status::Status).
     Status,
     /// Answered with a [`Reloaded`](crate::Reloaded).

@@ -11,7 +11,7 @@ use tokio::net::{UnixListener, UnixStream};
 use super::{Answer, Proposal, Request, SOCKET_NAME, with_socket_path};
 use crate::backoff::Backoff;
 use crate::files::Snapshot;
-use crate::{Error, Service};
+use crate::{Error, Service, admin};
 
 /// Room for a proposal of thousands of files.
 const REQUEST_LIMIT_BYTES: u64 = 256 << 20;
@@ -59,6 +59,7 @@ async fn answer(mut stream: UnixStream, service: Service) -> io::Result<()> {
     BufReader::new((&mut stream).take(REQUEST_LIMIT_BYTES)).read_line(&mut line).await?;
     let runner = &service.runner;
     let answer = match serde_json::from_str(&line) {
+        Ok(Request::Admin(command)) => return admin::serve(runner.admin(), command, stream).await,
         Ok(Request::Status) => encode(Ok(runner.status(Some(service.snapshot().await)).await)),
         Ok(Request::Reload { atomic }) => {
             encode(runner.reload(service.snapshot().await, atomic).await)

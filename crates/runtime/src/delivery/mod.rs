@@ -10,4 +10,4 @@ mod rejections;
 mod worker;
 
 pub use consumer::{Consumer, Group, GroupSettings, RunningSink};
-pub use outflow::{Assignment, Outflow, Surroundings, Writer};
+pub use outflow::{Assignment, Outflow, Surroundings, Suspension, Writer};

@@ -44,10 +44,10 @@ impl Saves {
 }
 
 /// A reading source that is due to start, after whatever held its positions has ended.
-struct Due {
-    pipeline: String,
-    source: String,
-    after: Option<CancellationToken>,
+pub(super) struct Due {
+    pub pipeline: String,
+    pub source: String,
+    pub after: Option<CancellationToken>,
 }
 
 impl Graph {
@@ -179,7 +179,7 @@ impl Graph {
         former_labels(pipelines, [planned, Some(name), declared])
     }
 
-    fn start_reader(&mut self, Due { pipeline, source, after }: Due) {
+    pub(super) fn start_reader(&mut self, Due { pipeline, source, after }: Due) {
         let Some(running) =
             self.pipelines.get_mut(&pipeline).and_then(|it| it.sources.get_mut(&source))
         else {

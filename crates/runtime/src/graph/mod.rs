@@ -1,6 +1,7 @@
 //! The running graph. Sockets, channels and positions belong to it and outlive any version of a
 //! pipeline; a reload prepares what can fail, swaps, and retires the old parts in the background.
 
+mod access;
 mod apply;
 mod consumers;
 mod inspect;
@@ -12,6 +13,7 @@ mod stop;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 
+pub use access::Entrance;
 use flowctl_channel::Label;
 use flowctl_config::{Pipeline, SourceSpec};
 pub use prepare::Depth;

@@ -179,8 +179,10 @@ async fn see_out(graph: Weak<Mutex<Graph>>, outflow: Outflow) {
     {
         let mut graph = lock().await;
         graph.enter_phase(&outflow, Phase::Stranded);
-        if let queued @ 1.. = channel.stats().queued {
-            let Label { pipeline, name } = channel.label();
+        let Label { pipeline, name } = channel.label();
+        if let queued @ 1.. = channel.stats().queued
+            && name != dead_letter::DEFERRED_CHANNEL_NAME
+        {
             tracing::warn!(
                 "{pipeline}/{name}: {queued} events stay on disk, since no sink reads them; see `flowctl status`"
             );

@@ -8,6 +8,6 @@ mod replies;
 mod socket;
 
 pub use adoption::Intakes;
-pub use inlet::{Inlet, Wiring};
+pub use inlet::{Inlet, Rerouted, Wiring};
 pub use reader::{Reading, RunningReader};
 pub use socket::{Binding, Sockets};

@@ -1,5 +1,7 @@
 //! The way from one source into its channels: route, reserve room, append, count.
 
+mod reroute;
+
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +12,7 @@ use flowctl_config::SourceSpec;
 use flowctl_event::Batch;
 use flowctl_plugin::{CancelFlag, PositionChange, Stopped, unblock};
 use parking_lot::Mutex;
+pub use reroute::Rerouted;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
