@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::journal::{Author, Journal, Unfinished};
+use super::plain::PlainFeed;
 use super::rejections::Rejections;
 use crate::component::Component;
 use crate::dead_letter::DeadLetters;
@@ -40,17 +41,18 @@ pub struct Unconfirmed {
     hidden: bool,
 }
 
-impl ChannelFeed {
-    pub fn is_stopping(&self) -> bool {
+impl PlainFeed for ChannelFeed {
+    fn is_stopping(&self) -> bool {
         self.stop.is_cancelled()
     }
 
-    /// Confirms all up to `mark`, without waiting for the cursor to be saved.
-    pub fn confirm(&self, mark: Mark) {
+    fn confirm(&self, mark: Mark) {
         self.reader.confirm(mark, self.exit(mark));
         self.forget(mark);
     }
+}
 
+impl ChannelFeed {
     /// How many events the consumer has been given and has not confirmed.
     pub fn in_doubt(&self) -> u64 {
         self.unconfirmed.lock().iter().map(|batch| (batch.events - batch.dead_letters) as u64).sum()

@@ -1,9 +1,11 @@
 //! The state in a channel's commit record: work that committing sinks have begun and not finished.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use flowctl_channel::{Exit, Reader};
 use flowctl_config::SinkSpec;
-use flowctl_plugin::{Mark, Result};
+use flowctl_plugin::{Feed, Mark, Registry, Result, SinkContext};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
@@ -31,10 +33,28 @@ pub struct Unfinished {
     pub state: Bytes,
 }
 
+impl Unfinished {
+    /// Runs the [`Recovery`](flowctl_plugin::Recovery) of the sink that left this.
+    pub async fn finish(
+        self,
+        registry: &Registry,
+        context: SinkContext,
+        feed: Option<Arc<dyn Feed>>,
+    ) -> Result<()> {
+        let kind = self.author.kind;
+        let recovery = registry.recoveries.get(&*kind).ok_or_else(|| {
+            format!("a `{kind}` sink left work unfinished, and this binary has no such plugin")
+        })?;
+        recovery.finish(self.state, context, feed).await
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Record {
     /// Belongs with the cursor, and is finished before anything else is delivered.
     current: Option<Unfinished>,
+    /// That of a group's members. It is not tied to the cursor, so it is finished with no feed.
+    members: Vec<Unfinished>,
     /// Left behind at destinations that were out of reach, and finished when they are back.
     abandoned: Vec<Unfinished>,
 }
@@ -70,16 +90,35 @@ impl Journal {
         upto: Option<(Mark, Exit)>,
         current: Option<Unfinished>,
     ) -> Result<()> {
-        self.save(reader, upto, Record { current, abandoned: self.abandoned() }).await
+        self.save(
+            reader,
+            upto,
+            Record { current, members: Vec::new(), abandoned: self.abandoned() },
+        )
+        .await
     }
 
     /// Sets the current work aside, so that delivery can go on without its destination.
     pub async fn abandon(&self, reader: &Reader) -> Result<()> {
-        let mut abandoned = self.abandoned();
-        abandoned.extend(self.record.lock().current.clone());
-        self.save(reader, None, Record { current: None, abandoned }).await?;
+        let current = self.record.lock().current.clone();
+        self.save_members(reader, Vec::new(), Vec::from_iter(current)).await
+    }
+
+    /// Stores the work of a group's members, and sets aside that which nobody will go on with.
+    pub async fn save_members(
+        &self,
+        reader: &Reader,
+        members: Vec<Unfinished>,
+        left: Vec<Unfinished>,
+    ) -> Result<()> {
+        let abandoned = [self.abandoned(), left].concat();
+        self.save(reader, None, Record { current: None, members, abandoned }).await?;
         self.loaded.notify_one();
         Ok(())
+    }
+
+    pub fn members(&self) -> Vec<Unfinished> {
+        self.record.lock().members.clone()
     }
 
     pub fn abandoned(&self) -> Vec<Unfinished> {
@@ -104,7 +143,7 @@ impl Journal {
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.has_current() && self.abandoned().is_empty()
+        !self.has_current() && self.members().is_empty() && self.abandoned().is_empty()
     }
 
     async fn save(

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flowctl_channel::Channel;
-use flowctl_plugin::{Feed, Output, Recovery, Reporter, Result, SinkContext};
+use flowctl_plugin::{Feed, Output, Reporter, Result, SinkContext};
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -148,14 +149,17 @@ impl Worker {
                 _ => self.abandon(self.new_feed(assignment, stop)).await?,
             };
         }
+        self.finish_members(&feed, give_up_at).await?;
         *self.in_doubt.lock() = None;
         *feed.author.lock() = author;
         let context = self.context();
         match &assignment.consumer {
             None => Ok(()),
-            Some(Consumer::Group(members)) => group::deliver(members, context, feed).await,
+            Some(Consumer::Group(members)) => {
+                group::deliver(members, context, &self.surroundings.registry, feed).await
+            }
             Some(Consumer::Sink(sink)) => match &sink.spec.output {
-                Output::Plain(make) => plain::deliver(make(context.reporter), &feed).await,
+                Output::Plain(make) => plain::deliver(make(context.reporter), &*feed).await,
                 Output::Committing(sink) => sink.run(context, feed).await,
             },
         }
@@ -234,12 +238,22 @@ impl Worker {
     }
 
     async fn finish(&self, work: Unfinished, feed: Option<Arc<ChannelFeed>>) -> Result<()> {
-        let kind = work.author.kind;
-        let recovery: &Arc<dyn Recovery> =
-            self.surroundings.registry.recoveries.get(&*kind).ok_or_else(|| {
-                format!("a `{kind}` sink left work unfinished, and this binary has no such plugin")
-            })?;
-        recovery.finish(work.state, self.context(), feed.map(|feed| feed as Arc<dyn Feed>)).await
+        let feed = feed.map(|feed| feed as Arc<dyn Feed>);
+        work.finish(&self.surroundings.registry, self.context(), feed).await
+    }
+
+    /// Publishes what a group's members had confirmed when the group was interrupted.
+    async fn finish_members(&self, feed: &ChannelFeed, give_up_at: Instant) -> Result<()> {
+        let members = self.journal.members();
+        if members.is_empty() {
+            return Ok(());
+        }
+        let attempts = members.into_iter().map(|work| async move {
+            let finished = timeout_at(give_up_at, self.finish(work.clone(), None)).await;
+            (!matches!(finished, Ok(Ok(())))).then_some(work)
+        });
+        let left = join_all(attempts).await.into_iter().flatten().collect();
+        self.journal.save_members(&feed.reader, Vec::new(), left).await
     }
 
     fn context(&self) -> SinkContext {
