@@ -20,6 +20,8 @@ fn extension(path: &Path) -> &str {
 fn pipeline_files() -> Vec<PathBuf> {
     let mut files = sandbox!().files(repository().join("pipelines"));
     files.retain(|file| ["yaml", "yml", "toml"].contains(&extension(file)));
+    // The example crate's files are for its own binary, whose test runs them.
+    files.retain(|file| !file.to_string_lossy().contains("/custom-plugin/plugin/"));
     assert!(!files.is_empty());
     files
 }
