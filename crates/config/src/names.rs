@@ -21,7 +21,7 @@ pub fn closest<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -
     let scored = candidates.into_iter().take(MAX_COMPARED).filter_map(|candidate| {
         let distance = strsim::osa_distance(&wrong, &candidate.to_lowercase());
         let abbreviates = wrong.len() >= 3 && candidate.starts_with(&wrong);
-        (abbreviates || distance <= wrong.len().max(candidate.len()) / 3)
+        (abbreviates || distance <= wrong.chars().count().max(candidate.chars().count()) / 3)
             .then_some((distance, candidate))
     });
     scored.min().map(|(_, candidate)| candidate)

@@ -140,7 +140,7 @@ impl<'a> Reader<'a> {
                 kind.default_type.map(String::from)
             }
         };
-        let found = name.as_deref().and_then(|name| kind.forms.get_key_value(name));
+        let found = kind.forms.iter().find(|(known, _)| name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(known)));
         if found.is_none() {
             let written = self.report.written(&type_key);
             let message = match name {

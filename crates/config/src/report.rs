@@ -60,6 +60,12 @@ impl<'a> Lines<'a> {
         Self { file, starts: [0].into_iter().chain(ends).collect(), blanked: OnceCell::new() }
     }
 
+    /// A line and the one above it, where a parser may have gone astray.
+    pub fn up_to(&self, line: usize) -> &str {
+        let end = self.starts.get(line).copied().unwrap_or(self.file.text.len());
+        &self.file.text[self.starts[line.saturating_sub(2)]..end]
+    }
+
     pub fn place(&self, span: Option<Range<usize>>) -> Place {
         let mut place = Place::file(&self.file.path);
         let Some(span) = span else { return place };
@@ -83,6 +89,25 @@ impl<'a> Lines<'a> {
         place.excerpt = Some((excerpt, width(start)..width(end)));
         place
     }
+}
+
+/// Names what text copied from a page or a chat holds in place of plain syntax.
+pub fn pasted_text_hint(text: &str) -> Option<String> {
+    if text.lines().any(|line| line.starts_with("```")) {
+        return Some("remove the Markdown fence".to_owned());
+    }
+    text.chars().find_map(|character| {
+        let (name, meant) = match character {
+            '\u{a0}' | '\u{202f}' => ("a no-break space", "a space"),
+            '\u{3000}' => ("a full-width space", "a space"),
+            '\u{200b}' | '\u{feff}' => ("a zero-width space", "nothing"),
+            '：' => ("a full-width colon", "`:`"),
+            '，' => ("a full-width comma", "`,`"),
+            '“' | '”' | '‘' | '’' => ("a curly quote", "a straight one"),
+            _ => return None,
+        };
+        Some(format!("look for {name} (U+{:04X}) where {meant} was meant", u32::from(character)))
+    })
 }
 
 pub struct Report<'a> {
@@ -114,10 +139,13 @@ impl<'a> Report<'a> {
             return;
         }
         let Finding { key, aim, message, help, related } = finding;
+        let place = self.place(&key, aim);
+        let marked = place.excerpt.as_ref().and_then(|(line, marked)| line.get(marked.clone()));
+        let hint = marked.filter(|_| aim == Aim::Key).and_then(pasted_text_hint);
         self.push(Diagnostic {
-            help: help.as_deref().map(printable),
+            help: hint.or(help.as_deref().map(printable)),
             related: related.map(|key| self.place(&key, aim).into()),
-            ..Diagnostic::new(self.place(&key, aim), message)
+            ..Diagnostic::new(place, message)
         });
     }
 

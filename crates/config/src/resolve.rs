@@ -96,6 +96,9 @@ impl Resolver<'_, '_> {
     }
 
     fn text(&mut self, text: &str, shape: &Shape, mode: Mode) -> (Value, Value) {
+        if let Some(meant) = word_or_number(text, shape) {
+            return (meant.clone(), meant);
+        }
         let name = self.key.last().map_or("", String::as_str);
         let shown = secrets::hide_setting(name, text);
         if let Mode::Within(reference) = mode {
@@ -121,17 +124,16 @@ impl Resolver<'_, '_> {
         if is_secret {
             self.resolved.secret_values.push((self.key.clone(), text.clone()));
         }
-        let takes_any_text = shape.allows("string") && shape.words().is_empty();
-        if takes_any_text || shape.types().next().is_none() || !reference::is_whole(written) {
+        if let Some(meant) = word_or_number(&text, shape) {
+            return meant;
+        }
+        if takes_any_text(shape) || !reference::is_whole(written) {
             return text.into();
         }
         let parsed = document::parse_value(&text).filter(|node| match &node.content {
-            Content::Nothing => false,
-            Content::Scalar { typed, .. } => {
-                typed.as_ref().is_some_and(|typed| takes(shape, typed))
-            }
             Content::List(_) => shape.allows("array"),
             Content::Map(_) => shape.allows("object"),
+            _ => false,
         });
         let mode = if is_secret { Mode::Within(written) } else { Mode::Verbatim };
         match parsed {
@@ -140,6 +142,25 @@ impl Resolver<'_, '_> {
             None => text.into(),
         }
     }
+}
+
+fn takes_any_text(shape: &Shape) -> bool {
+    shape.allows("string") && shape.words().is_empty()
+}
+
+/// Where the schema wants one of some words, a boolean or a number, text that spells one is that.
+fn word_or_number(text: &str, shape: &Shape) -> Option<Value> {
+    let spells = |word: &&str| word.eq_ignore_ascii_case(text.trim());
+    if let Some(word) = shape.words().into_iter().find(spells) {
+        return Some(word.into());
+    }
+    let typed = match text {
+        _ if takes_any_text(shape) => return None,
+        _ if ["true", "yes", "on"].iter().any(spells) => json!(true),
+        _ if ["false", "no", "off"].iter().any(spells) => json!(false),
+        _ => Value::Number(text.trim().parse().ok()?),
+    };
+    takes(shape, &typed).then_some(typed)
 }
 
 /// Whether the schema wants a number or a boolean like this one.

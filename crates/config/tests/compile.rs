@@ -125,7 +125,10 @@ fn references_take_their_settings_type() {
     for (key, written, wanted) in [
         ("count", "${N}", json!(5)),
         ("count", "${UNSET:-7}", json!(7)),
+        ("count", "12", json!(12)),
         ("flag", "${YES}", json!(true)),
+        ("flag", "On", json!(true)),
+        ("flag", "${UNSET:-no}", json!(false)),
         ("list", "${LIST}", json!(["a", "1.10", "${N}"])),
         ("list", "${N}", json!(["5"])),
         ("text", "${N}", json!("5")),

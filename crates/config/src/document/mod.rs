@@ -9,7 +9,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::report::Lines;
+use crate::report::{Lines, pasted_text_hint};
 use crate::{Diagnostic, PipelineFile, secrets};
 
 const MAX_DEPTH: usize = 64;
@@ -152,10 +152,16 @@ pub fn parse(file: &PipelineFile) -> Result<Document, Vec<Diagnostic>> {
         _ => yaml::parse(&file.text, &mut complaints),
     };
     let lines = Lines::new(file);
-    let placed = complaints.into_iter().take(MAX_SYNTAX_ERRORS).map(|complaint| Diagnostic {
-        help: complaint.help.map(String::from),
-        related: complaint.related.map(|span| lines.place(Some(span)).into()),
-        ..Diagnostic::new(lines.place(complaint.span), complaint.message)
+    let placed = complaints.into_iter().take(MAX_SYNTAX_ERRORS).map(|complaint| {
+        let place = lines.place(complaint.span);
+        let broken_line = place.position.filter(|_| root.is_none());
+        let hint = broken_line.and_then(|(line, _)| pasted_text_hint(lines.up_to(line)));
+        let helps: Vec<_> = hint.as_deref().into_iter().chain(complaint.help).collect();
+        Diagnostic {
+            help: (!helps.is_empty()).then(|| helps.join(", or ")),
+            related: complaint.related.map(|span| lines.place(Some(span)).into()),
+            ..Diagnostic::new(place, complaint.message)
+        }
     });
     let mistakes = placed.collect();
     match root {
@@ -164,7 +170,7 @@ pub fn parse(file: &PipelineFile) -> Result<Document, Vec<Diagnostic>> {
     }
 }
 
-/// Reads the value of a reference as YAML, for a setting that is not text.
+/// Reads the value of a reference as YAML, for a setting that is a list or a map.
 pub fn parse_value(text: &str) -> Option<Node> {
     let mut complaints = Vec::new();
     yaml::parse(text, &mut complaints).filter(|_| complaints.is_empty())

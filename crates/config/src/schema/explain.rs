@@ -151,10 +151,10 @@ impl Explainer<'_> {
             Some("put the items in brackets, such as `[first, second]`".to_owned())
         } else if found.is_null() && shape.allows("array") {
             Some("list the items, write `[]` for none, or remove the key".to_owned())
-        } else if found.is_string() && shape.allows("integer") && written.parse::<f64>().is_ok() {
-            Some("write the number without quotes or leading zeros".to_owned())
+        } else if found.is_string() && shape.allows("integer") {
+            Some("write the number with digits alone, and no leading zero".to_owned())
         } else if found.is_string() && shape.allows("boolean") {
-            Some("write `true` or `false`, without quotes".to_owned())
+            Some("write `true` or `false`".to_owned())
         } else if !words.is_empty() {
             Some(names::choices("values", words))
         } else if shape.allows("string") {

@@ -89,3 +89,22 @@ fn a_flood_of_mistakes_is_counted_and_long_lines_are_cut() {
     let finished = finished.assert_says("19000 more mistakes");
     assert!(finished.stderr.len() < 2 << 20, "{} bytes", finished.stderr.len());
 }
+
+#[test]
+fn letter_case_and_quotes_do_not_change_a_word_or_a_number() {
+    let loose = [("netcat", "NETCAT"), ("json", "Json"), ("true", "yes"), ("50", "'50'")];
+    assert_eq!(errors(&with_file("web.yaml", edited(&loose))).len(), 0);
+}
+
+#[test]
+fn characters_that_come_with_pasting_are_named() {
+    for (old, new, words) in [
+        ("type: netcat", "type:\u{a0}netcat", "no-break space"),
+        ("    ack", "    \u{a0}\u{a0}ack", "no-break space"),
+        ("type: netcat", "type： netcat", "full-width colon"),
+        ("sources:", "```yaml\nsources:", "Markdown fence"),
+    ] {
+        only_error(&with_file("web.yaml", edited(&[(old, new)])), words);
+    }
+    only_error(&with_file("web.toml", "renamed_from = “old”"), "curly quote");
+}

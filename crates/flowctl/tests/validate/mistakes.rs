@@ -26,8 +26,8 @@ pub const UNUSABLE_VALUES: &[Case] = &[
     ("127.0.0.1:5555", "5555", "sources.web.listen", "0.0.0.0:5555"),
     ("64MiB", "64", "channels.jvm.max_size", "its unit"),
     ("1GiB", "0B", "dead_letters.max_size", "larger than zero"),
-    ("ack: true", "ack: yes", "sources.web.ack", "`true` or `false`"),
-    ("max_lines: 50", "max_lines: '50'", "sources.web.multiline.max_lines", "without quotes"),
+    ("ack: true", "ack: maybe", "sources.web.ack", "`true` or `false`"),
+    ("max_lines: 50", "max_lines: 050", "sources.web.multiline.max_lines", "no leading zero"),
     ("default: [archive]", "default: archive", "sources.web.selector.default", "brackets"),
 ];
 
@@ -66,7 +66,7 @@ fn a_misspelling_at_any_depth_gets_a_suggestion() {
         ("\nsinks:", "\nsnks:", "snks", "did you mean `sinks`?"),
         ("sink_groups:", "sinkgroups:", "sinkgroups", "did you mean `sink_groups`?"),
         ("type: netcat", "tpye: netcat", "sources.web.tpye", "did you mean `type`?"),
-        ("netcat", "NetCat", "sources.web.type", "did you mean `netcat`?"),
+        ("netcat", "NetCut", "sources.web.type", "did you mean `netcat`?"),
         ("listen:", "lisen:", "sources.web.lisen", "did you mean `listen`?"),
         ("start:", "strat:", "sources.web.multiline.strat", "did you mean `start`?"),
         ("interceptors:", "intercepters:", "sources.web.intercepters", "`interceptors`?"),
