@@ -140,7 +140,10 @@ impl<'a> Reader<'a> {
                 kind.default_type.map(String::from)
             }
         };
-        let found = kind.forms.iter().find(|(known, _)| name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(known)));
+        let found = kind
+            .forms
+            .iter()
+            .find(|(known, _)| name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(known)));
         if found.is_none() {
             let written = self.report.written(&type_key);
             let message = match name {
