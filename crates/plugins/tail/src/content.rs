@@ -11,6 +11,9 @@ use flowctl_codec::framing::{Flush, Framed, Framer, Framing};
 use flowctl_plugin::Reporter;
 
 use crate::CHUNK;
+use crate::board::Note;
+use crate::file::{append_at, read_at};
+use crate::fingerprint::Fingerprint;
 
 /// How many of a file's first bytes are looked at to tell what it is.
 pub const HEAD: usize = 1024;
@@ -36,7 +39,7 @@ impl Compression {
 }
 
 /// Why a file that starts with `head` is not read as lines, if it is not.
-pub fn refusal(framing: &Framing, head: &[u8]) -> Option<&'static str> {
+pub fn refusal(framing: &Framing, head: &[u8]) -> Option<Note> {
     if Framer::resume(framing, 0, head).is_utf16() {
         return None;
     }
@@ -45,18 +48,46 @@ pub fn refusal(framing: &Framing, head: &[u8]) -> Option<&'static str> {
     let controls =
         head.iter().filter(|&&byte| byte < b' ').fold(0_u32, |set, byte| set | 1 << byte);
     if zero_runs > 0 && (head.starts_with(b"\xff\xfe") || head.starts_with(b"\xfe\xff")) {
-        Some("not read: it is UTF-16; set `encoding: utf-16`")
+        Some(Note::refused("it is UTF-16; set `encoding: utf-16`"))
     } else if (zero_runs > 1 && zero_runs * 16 > head.len()) || controls.count_ones() > 12 {
-        Some("not read: it is a binary file, or `encoding` is wrong")
+        Some(Note::refused("it is a binary file, or `encoding` is wrong"))
     } else {
         None
     }
 }
 
-/// A file's content from its start, decompressed if need be.
-pub struct Content {
-    reader: Box<dyn Read + Send>,
-    raw_offset: Arc<AtomicU64>,
+/// A file, and the start of its content.
+pub struct Peek {
+    pub file: Arc<File>,
+    /// Decompressed, if need be.
+    pub head: Vec<u8>,
+    pub compression: Option<Compression>,
+}
+
+impl Peek {
+    pub fn new(file: Arc<File>) -> io::Result<Self> {
+        let head = read_at(&file, 0, HEAD)?;
+        let mut peek = Self { compression: Compression::of(&head), file, head };
+        if peek.compression.is_some() {
+            let mut head = Vec::new();
+            peek.content(0)?.append(&mut head, HEAD)?;
+            peek.head = head;
+        }
+        Ok(peek)
+    }
+
+    /// The content from `offset` on.
+    pub fn content(&self, offset: u64) -> io::Result<Content> {
+        let raw_offset = Arc::new(AtomicU64::new(0));
+        let raw = Raw(self.file.clone(), raw_offset.clone());
+        let mut decoder: Box<dyn Read + Send> = match self.compression {
+            None => return Ok(Content::Plain { file: raw.0, offset }),
+            Some(Compression::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(raw)),
+            Some(Compression::Zstd) => Box::new(zstd::Decoder::new(raw)?),
+        };
+        io::copy(&mut decoder.by_ref().take(offset), &mut io::sink())?;
+        Ok(Content::Compressed { decoder, raw_offset })
+    }
 }
 
 /// Reads without moving the descriptor's own offset, and tells how far it is.
@@ -70,68 +101,75 @@ impl Read for Raw {
     }
 }
 
-impl Content {
-    pub fn new(file: Arc<File>, compression: Compression) -> io::Result<Self> {
-        let raw_offset = Arc::new(AtomicU64::new(0));
-        let raw = Raw(file, raw_offset.clone());
-        let reader: Box<dyn Read + Send> = match compression {
-            Compression::Gzip => Box::new(flate2::read::MultiGzDecoder::new(raw)),
-            Compression::Zstd => Box::new(zstd::Decoder::new(raw)?),
-        };
-        Ok(Self { reader, raw_offset })
-    }
+pub enum Content {
+    Plain { file: Arc<File>, offset: u64 },
+    Compressed { decoder: Box<dyn Read + Send>, raw_offset: Arc<AtomicU64> },
+}
 
+impl Content {
     /// Appends up to `len` bytes to `buffer`, and says whether the content has ended.
     pub fn append(&mut self, buffer: &mut Vec<u8>, len: usize) -> io::Result<bool> {
-        buffer.reserve_exact(len);
-        Ok(self.reader.by_ref().take(len as u64).read_to_end(buffer)? < len)
-    }
-
-    pub fn skip(&mut self, len: u64) -> io::Result<()> {
-        io::copy(&mut self.reader.by_ref().take(len), &mut io::sink()).map(drop)
+        let appended = match self {
+            Self::Plain { file, offset } => {
+                let appended = append_at(file, *offset, len, buffer)?;
+                *offset += appended as u64;
+                appended
+            }
+            Self::Compressed { decoder, .. } => decoder.take(len as u64).read_to_end(buffer)?,
+        };
+        Ok(appended < len)
     }
 
     /// How much of the file itself was read.
     pub fn raw_offset(&self) -> u64 {
-        self.raw_offset.load(Ordering::Relaxed)
+        match self {
+            Self::Plain { offset, .. } => *offset,
+            Self::Compressed { raw_offset, .. } => raw_offset.load(Ordering::Relaxed),
+        }
     }
 }
 
-/// The events of a compressed file, which can only be read forwards.
-pub struct Unpacker {
+/// The events of a file that is complete, from an offset to its end.
+pub struct Events {
     pub content: Content,
     pub framer: Framer,
-    /// What was decompressed beyond the last event.
+    /// The size of the file itself.
+    len: u64,
+    /// What was read beyond the last event.
     rest: BytesMut,
     pub has_ended: bool,
     /// Met after the bytes that were framed last, so that damage costs nothing before it.
     error: Option<io::Error>,
 }
 
-impl Unpacker {
-    /// Starts at the framer's offset.
-    pub fn new(mut content: Content, framer: Framer) -> io::Result<Self> {
-        content.skip(framer.offset())?;
-        Ok(Self { content, framer, rest: BytesMut::new(), has_ended: false, error: None })
+impl Events {
+    pub fn new(peek: &Peek, len: u64, offset: u64, framing: &Framing) -> io::Result<Self> {
+        let (content, framer) =
+            (peek.content(offset)?, Framer::resume(framing, offset, &peek.head));
+        Ok(Self { content, framer, len, rest: BytesMut::new(), has_ended: false, error: None })
     }
 
-    /// Frames one more chunk, having shown it and its offset to `observe`.
+    /// Frames one more chunk, and has `print` take it in.
     pub fn next(
         &mut self,
+        print: &mut Fingerprint,
         reporter: &Reporter,
-        observe: impl FnOnce(u64, &[u8]),
     ) -> io::Result<Option<Framed>> {
         if let Some(error) = self.error.take() {
             return Err(error);
         }
-        let len = CHUNK.max(self.rest.len());
+        let left = match self.content {
+            Content::Plain { offset, .. } => self.len.saturating_sub(offset),
+            Content::Compressed { .. } => u64::MAX,
+        };
+        let len = left.min(CHUNK.max(self.rest.len()) as u64) as usize;
         let mut buffer = Vec::with_capacity(self.rest.len() + len);
         buffer.extend_from_slice(&self.rest);
         match self.content.append(&mut buffer, len) {
-            Ok(has_ended) => self.has_ended = has_ended,
+            Ok(has_ended) => self.has_ended = has_ended || len as u64 == left,
             Err(error) => self.error = Some(error),
         }
-        observe(self.framer.offset(), &buffer);
+        print.observe(self.framer.offset(), &buffer);
         self.rest = into_buffer(buffer);
         let flush = if self.has_ended { Flush::Everything } else { Flush::Nothing };
         Ok(self.framer.take(&mut self.rest, flush, reporter))
@@ -141,14 +179,6 @@ impl Unpacker {
 /// Converts without copying.
 pub fn into_buffer(bytes: Vec<u8>) -> BytesMut {
     Bytes::from(bytes).into()
-}
-
-/// What `status` says about a file that could not be read.
-pub fn describe(error: &io::Error) -> String {
-    match error.kind() {
-        io::ErrorKind::UnexpectedEof => "waiting: the archive is incomplete".to_owned(),
-        _ => format!("not read: {error}"),
-    }
 }
 
 #[cfg(test)]

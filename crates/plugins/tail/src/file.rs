@@ -106,16 +106,24 @@ pub fn open(path: &Path, inode: Inode) -> io::Result<(File, Stat)> {
 
 /// Reads `len` bytes into a buffer of that size, or fewer at the end of the file.
 pub fn read_at(file: &File, start: u64, len: usize) -> io::Result<Vec<u8>> {
-    let mut buffer = Vec::with_capacity(len);
-    while buffer.len() < len {
-        let offset = start + buffer.len() as u64;
-        let read = || rustix::io::pread(file, spare_capacity(&mut buffer), offset);
+    let mut buffer = Vec::new();
+    append_at(file, start, len, &mut buffer)?;
+    Ok(buffer)
+}
+
+/// Appends up to `len` bytes without zeroing their place first, and returns how many.
+pub fn append_at(file: &File, start: u64, len: usize, buffer: &mut Vec<u8>) -> io::Result<usize> {
+    let before = buffer.len();
+    buffer.reserve_exact(len);
+    while buffer.len() < before + len {
+        let offset = start + (buffer.len() - before) as u64;
+        let read = || rustix::io::pread(file, spare_capacity(buffer), offset);
         if rustix::io::retry_on_intr(read)? == 0 {
             break;
         }
     }
-    buffer.truncate(len);
-    Ok(buffer)
+    buffer.truncate(before + len);
+    Ok(buffer.len() - before)
 }
 
 /// The offset of the first byte from `offset` on that is not zero.

@@ -10,13 +10,14 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use flowctl_plugin::Reporter;
 use parking_lot::Mutex;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 use tokio::sync::Notify;
+use tokio::time::timeout_at;
 
 use crate::file::FileTime;
 
@@ -37,9 +38,37 @@ pub enum Change {
     Entry,
 }
 
+/// What the last event says about a program that has the file open for writing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Writer {
+    /// The file was created, or only linked.
+    Creating,
+    Writing,
+    Gone,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Hint {
+    pub change: Change,
+    pub writer: Option<Writer>,
+}
+
+impl From<ReadFlags> for Hint {
+    fn from(flags: ReadFlags) -> Self {
+        let (change, writer) = match flags {
+            ReadFlags::MODIFY => (Change::Written, Some(Writer::Writing)),
+            ReadFlags::CLOSE_WRITE => (Change::Written, Some(Writer::Gone)),
+            ReadFlags::CREATE => (Change::Entry, Some(Writer::Creating)),
+            _ if flags.contains(ReadFlags::ATTRIB) => (Change::Entry, None),
+            _ => (Change::Entry, Some(Writer::Gone)),
+        };
+        Self { change, writer }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Hints {
-    pub paths: HashMap<PathBuf, Change>,
+    pub paths: HashMap<PathBuf, Hint>,
     /// Anything may have changed.
     pub incomplete: bool,
 }
@@ -51,21 +80,25 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    /// Waits until there may be something to take. Cancel-safe.
-    pub async fn arrival(&self) {
-        self.arrived.notified().await;
+    /// Waits until there may be something to take, or until `deadline`. Cancel-safe.
+    pub async fn wait(&self, deadline: Option<Instant>) {
+        match deadline {
+            Some(deadline) if deadline <= Instant::now() => {}
+            Some(deadline) => drop(timeout_at(deadline.into(), self.arrived.notified()).await),
+            None => self.arrived.notified().await,
+        }
     }
 
     pub fn take(&self) -> Hints {
         std::mem::take(&mut self.hints.lock())
     }
 
-    fn put(&self, hint: Option<(PathBuf, Change)>) {
+    fn put(&self, hint: Option<(PathBuf, Hint)>) {
         let mut hints = self.hints.lock();
         match hint.filter(|_| hints.paths.len() < MOST_HINTS) {
-            Some((path, change)) => {
-                let known = hints.paths.entry(path).or_insert(change);
-                *known = change.max(*known);
+            Some((path, Hint { change, writer })) => {
+                let known = hints.paths.entry(path).or_insert(Hint { change, writer });
+                *known = Hint { change: change.max(known.change), writer: writer.or(known.writer) };
             }
             None => hints.incomplete = true,
         }
@@ -108,11 +141,10 @@ impl Hub {
         if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
             subscribers.values().flatten().for_each(|(inbox, _)| inbox.put(None));
         }
-        let is_write = event.events() == ReadFlags::MODIFY;
-        let change = if is_write { Change::Written } else { Change::Entry };
+
         let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
         for (inbox, folder) in subscribers.get(&event.wd()).into_iter().flatten() {
-            inbox.put(name.map(|name| (folder.join(name), change)));
+            inbox.put(name.map(|name| (folder.join(name), event.events().into())));
         }
     }
 }
@@ -195,7 +227,8 @@ impl Watch {
     fn subscribe(&mut self, folder: &Path) -> Result<(), Errno> {
         let hub = HUB.as_ref().map_err(|&error| error)?;
         let entries = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
-        let flags = entries | WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF;
+        let writes = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE;
+        let flags = entries | writes | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF;
         // Held across the call, so that no other source removes this watch in between.
         let mut subscribers = hub.subscribers.lock();
         let key = (inotify::add_watch(&hub.inotify, folder, flags)?, folder.to_owned());

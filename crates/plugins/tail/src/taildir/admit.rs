@@ -6,22 +6,22 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::board::{Note, Obstacles};
 use super::descriptors;
-use super::fingerprint::{self, Fingerprint, Likeness};
 use super::log::{Form, Identity, Log, LogId};
 use super::names;
-use super::newcomer::{Comparison, Newcomer, Peek};
+use super::newcomer::{Comparison, Newcomer};
 use super::start::{self, FirstLook, Start};
 use super::tailer::{RECHECK, Tailer};
-use crate::content::{HEAD, describe};
+use crate::board::{Note, Obstacles};
+use crate::content::{HEAD, Peek};
 use crate::file::{self, FileTime, Stat};
+use crate::fingerprint::{self, Fingerprint, Likeness};
 
 /// How long after a file was copied its truncation is waited for.
 const COPY_TIME: Duration = Duration::from_secs(10);
 
-const IS_COPY: &str = "waiting: it is a copy of a file that is being read";
-const IS_GROWING: &str = "waiting: the archive is still being written";
+const IS_COPY: Note = Note::waiting("it is a copy of a file that is being read");
+const IS_GROWING: Note = Note::waiting("the archive is still being written");
 
 enum Verdict {
     New,
@@ -128,13 +128,13 @@ impl Tailer {
 
         // A deleted file is read to its end first: it may have had writes that its copy lacks.
         let has_deleted_twin = !deleted.is_empty()
-            && (is_archive || !peek.compare(newcomer, &deleted)?.fits.is_empty());
+            && (is_archive || !newcomer.compare(peek, &deleted)?.fits.is_empty());
         if has_deleted_twin {
-            return Ok(Verdict::Wait(IS_COPY.into()));
+            return Ok(Verdict::Wait(IS_COPY));
         }
         if let Some(recheck) = self.copy_under_way(newcomer, peek, known)? {
             recheck.into_iter().for_each(|delay| self.survey_in(delay));
-            return Ok(Verdict::Wait(IS_COPY.into()));
+            return Ok(Verdict::Wait(IS_COPY));
         }
         if missing.is_empty() {
             return Ok(Verdict::New);
@@ -149,13 +149,13 @@ impl Tailer {
                 missing.into_iter().for_each(|missing| missing.since = FileTime::now());
             }
             self.survey_in(RECHECK);
-            return Ok(Verdict::Wait(IS_GROWING.into()));
+            return Ok(Verdict::Wait(IS_GROWING));
         }
-        match peek.compare(newcomer, &missing) {
+        match newcomer.compare(peek, &missing) {
             Ok(comparison) if comparison.fits.is_empty() => Ok(Verdict::New),
             Ok(comparison) => Ok(Verdict::Heir(comparison)),
             Err(error) if error.raw_os_error().is_none() => {
-                self.broken.insert(file, describe(&error).into());
+                self.broken.insert(file, Note::from(&error));
                 Err(error)
             }
             Err(error) => Err(error),

@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::descriptors::{self, Handle};
-use super::fingerprint::{Fingerprint, Likeness};
 use crate::content::HEAD;
 use crate::file::{self, FileTime, Inode, Stamp, Stat};
+use crate::fingerprint::{Fingerprint, Likeness};
 
 /// A file that was not written for this long is closed.
 const IDLE: Duration = Duration::from_secs(60);

@@ -7,9 +7,9 @@ use std::time::Instant;
 
 use flowctl_plugin::PositionChange;
 
-use super::board::Board;
 use super::log::{Form, Log, LogId, Missing, Place};
 use super::names;
+use crate::board::{Board, Note, Row};
 use crate::file::{FileTime, Inode};
 
 pub struct Logs {
@@ -19,13 +19,15 @@ pub struct Logs {
     by_path: HashMap<Arc<Path>, LogId>,
     unsaved: HashSet<LogId>,
     pub turns: Turns,
-    pub board: Board,
+    pub board: Board<LogId>,
+    /// The progress of `--once` counts them, but in `status` they would crowd out the rest.
+    shows_finished_rotations: bool,
 }
 
 impl Logs {
-    pub fn new(board: Board) -> Self {
+    pub fn new(board: Board<LogId>, shows_finished_rotations: bool) -> Self {
         let (all, by_inode, by_path, unsaved, turns) = Default::default();
-        Self { all, by_inode, by_path, unsaved, turns, board }
+        Self { all, by_inode, by_path, unsaved, turns, board, shows_finished_rotations }
     }
 
     pub fn get(&self, id: LogId) -> Option<&Log> {
@@ -58,7 +60,7 @@ impl Logs {
             if !log.is_deleted {
                 self.by_path.insert(log.place.path.clone(), id);
             }
-            self.board.update(&log);
+            self.update(&log);
         }
         self.all.insert(id, Box::new(log));
     }
@@ -107,6 +109,20 @@ impl Logs {
             log.identity.missing.get_or_insert(missing);
             self.insert(log);
         }
+    }
+
+    pub fn show(&self, log: &Log, behind: u64, note: Option<Note>) {
+        let note = if log.is_deleted { Some(Note::Pinned(log.identity.stamp.len)) } else { note };
+        if log.place.is_rotated && behind == 0 && note.is_none() && !self.shows_finished_rotations {
+            return self.board.hide(log.id);
+        }
+        self.board
+            .show(log.id, Row { path: log.place.path.clone(), offset: log.offset, behind, note });
+    }
+
+    /// Shows a log's new place or size, with the note that it had.
+    pub fn update(&self, log: &Log) {
+        self.show(log, log.behind(), self.board.note(log.id));
     }
 
     pub fn mark_unsaved(&mut self, id: LogId) {

@@ -6,9 +6,7 @@
 //! unread bytes take turns, and every read checks that the file still holds what was read before.
 
 mod admit;
-mod board;
 mod descriptors;
-mod fingerprint;
 mod log;
 mod logs;
 mod names;
@@ -17,6 +15,8 @@ mod read;
 mod start;
 mod survey;
 mod tailer;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -32,10 +32,11 @@ use flowctl_plugin::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::mpsc;
-use tokio::time::{sleep, sleep_until};
+use tokio::time::sleep;
 
 use self::start::StartAt;
-use self::tailer::{Parcel, Tailer};
+use self::tailer::Tailer;
+use crate::Parcel;
 use crate::globs::{Globs, Patterns};
 use crate::headers::FileHeaders;
 
@@ -167,14 +168,7 @@ async fn read(mut tailer: Box<Tailer>, rounds: mpsc::Sender<Vec<Parcel>>) -> Res
             if has_output {
                 sleep(BLOCKED_PACE).await;
             }
-            match deadline {
-                Some(deadline) if deadline <= std::time::Instant::now() => {}
-                Some(deadline) => tokio::select! {
-                    () = sleep_until(deadline.into()) => {}
-                    () = inbox.arrival() => {}
-                },
-                None => inbox.arrival().await,
-            }
+            inbox.wait(deadline).await;
         };
         tokio::select! {
             biased;
@@ -193,5 +187,6 @@ async fn read(mut tailer: Box<Tailer>, rounds: mpsc::Sender<Vec<Parcel>>) -> Res
             room.send(round);
         }
     }
+    tailer.logs.board.log_what_is_left();
     Ok(())
 }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::descriptors::Handle;
-use super::fingerprint::{self, Fingerprint, Likeness, TAIL};
 use super::log::{Form, Identity, Log, LogId, Place};
 use super::names;
 use super::survey::SEARCH_TIME;
 use crate::CHUNK;
-use crate::content::{Compression, Content, HEAD};
-use crate::file::{self, Stat, read_at};
+use crate::content::{Compression, HEAD, Peek};
+use crate::file::{self, Stat};
+use crate::fingerprint::{self, Fingerprint, Likeness, TAIL};
 
 /// A file's time is set just before its bytes arrive, and only as finely as the kernel's tick.
 const CLOCK_SLACK: Duration = Duration::from_millis(250);
@@ -77,24 +77,33 @@ impl Newcomer {
 
     /// Opens the file, and reads the start of its content.
     pub fn peek(&mut self) -> io::Result<Peek> {
-        let file = self.open()?;
-        let mut head = read_at(&file, 0, HEAD)?;
-        let compression = Compression::of(&head);
-        if let Some(compression) = compression {
-            head.clear();
-            Content::new(file.clone(), compression)?.append(&mut head, HEAD)?;
-        } else if Compression::is_undecided(&head) {
-            head.clear();
+        let mut peek = Peek::new(self.open()?)?;
+        if peek.compression.is_none() && Compression::is_undecided(&peek.head) {
+            peek.head.clear();
         }
-        Ok(Peek { file, head, compression })
+        Ok(peek)
     }
-}
 
-pub struct Peek {
-    pub file: Arc<File>,
-    /// Decompressed, if need be.
-    pub head: Vec<u8>,
-    pub compression: Option<Compression>,
+    /// `logs` are those that may start as this file does.
+    pub fn compare(&self, peek: &Peek, logs: &[&Log]) -> io::Result<Comparison> {
+        let (print, len, likenesses) = if peek.compression.is_some() {
+            compare_archive(peek, logs)?
+        } else {
+            let (Peek { file, head, .. }, len) = (peek, self.stat.stamp.len);
+            let likenesses = logs.iter().map(|log| log.identity.print.compare(file, head));
+            (fingerprint::sample(file, head, len)?, len, likenesses.collect::<Result<_, _>>()?)
+        };
+        let fits = logs.iter().zip(likenesses).filter(|(log, likeness)| match likeness {
+            Likeness::Whole => true,
+            Likeness::Prefix => self.predates_end_of(log),
+            Likeness::Different => false,
+        });
+        Ok(Comparison {
+            print,
+            len,
+            fits: fits.map(|(log, likeness)| (log.id, likeness)).collect(),
+        })
+    }
 }
 
 /// All of a file's content, held against some logs.
@@ -104,56 +113,27 @@ pub struct Comparison {
     pub fits: Vec<(LogId, Likeness)>,
 }
 
-impl Peek {
-    /// `logs` are those that may start as this file does.
-    pub fn compare(&self, newcomer: &Newcomer, logs: &[&Log]) -> io::Result<Comparison> {
-        let (print, len, likenesses) = match self.compression {
-            Some(compression) => self.compare_archive(compression, logs)?,
-            None => {
-                let (Self { file, head, .. }, len) = (self, newcomer.stat.stamp.len);
-                let likenesses = logs.iter().map(|log| log.identity.print.compare(file, head));
-                (fingerprint::sample(file, head, len)?, len, likenesses.collect::<Result<_, _>>()?)
-            }
-        };
-        let fits = logs.iter().zip(likenesses).filter(|(log, likeness)| match likeness {
-            Likeness::Whole => true,
-            Likeness::Prefix => newcomer.predates_end_of(log),
-            Likeness::Different => false,
-        });
-        Ok(Comparison {
-            print,
-            len,
-            fits: fits.map(|(log, likeness)| (log.id, likeness)).collect(),
-        })
-    }
-
-    /// Decompresses the file once, however many logs there are.
-    fn compare_archive(
-        &self,
-        compression: Compression,
-        logs: &[&Log],
-    ) -> io::Result<(Fingerprint, u64, Vec<Likeness>)> {
-        let mut content = Content::new(self.file.clone(), compression)?;
-        let (mut print, mut has_tail) = (Fingerprint::default(), vec![false; logs.len()]);
-        let (mut start, mut window) = (0, Vec::new());
-        let len = loop {
-            let has_ended = content.append(&mut window, CHUNK)?;
-            print.observe(start, &window);
-            for (log, found) in logs.iter().zip(&mut has_tail) {
-                *found |= log.identity.print.has_tail(start, &window);
-            }
-            if has_ended {
-                break start + window.len() as u64;
-            }
-            // A sample may lie across two chunks.
-            start += window.drain(..window.len() - TAIL).len() as u64;
-        };
-        let likenesses =
-            logs.iter().zip(has_tail).map(|(log, has_tail)| match log.identity.print {
-                known if known.end() > len => Likeness::Prefix,
-                known if has_tail && known.has_head(&self.head) => Likeness::Whole,
-                _ => Likeness::Different,
-            });
-        Ok((print, len, likenesses.collect()))
-    }
+/// Decompresses the file once, however many logs there are.
+fn compare_archive(peek: &Peek, logs: &[&Log]) -> io::Result<(Fingerprint, u64, Vec<Likeness>)> {
+    let mut content = peek.content(0)?;
+    let (mut print, mut has_tail) = (Fingerprint::default(), vec![false; logs.len()]);
+    let (mut start, mut window) = (0, Vec::new());
+    let len = loop {
+        let has_ended = content.append(&mut window, CHUNK)?;
+        print.observe(start, &window);
+        for (log, found) in logs.iter().zip(&mut has_tail) {
+            *found |= log.identity.print.has_tail(start, &window);
+        }
+        if has_ended {
+            break start + window.len() as u64;
+        }
+        // A sample may lie across two chunks.
+        start += window.drain(..window.len() - TAIL).len() as u64;
+    };
+    let likenesses = logs.iter().zip(has_tail).map(|(log, has_tail)| match log.identity.print {
+        known if known.end() > len => Likeness::Prefix,
+        known if has_tail && known.has_head(&peek.head) => Likeness::Whole,
+        _ => Likeness::Different,
+    });
+    Ok((print, len, likenesses.collect()))
 }

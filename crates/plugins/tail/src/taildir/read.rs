@@ -12,13 +12,13 @@ use flowctl_codec::framing::{Flush, Framed, Framer};
 use flowctl_event::Batch;
 
 use super::Settings;
-use super::board::Note;
-use super::fingerprint::TAIL;
 use super::log::{Form, Log, LogId};
 use super::tailer::Tailer;
 use crate::CHUNK;
-use crate::content::{self, Compression, Content, HEAD, Unpacker, describe};
+use crate::board::Note;
+use crate::content::{self, Compression, Events, HEAD, Peek};
 use crate::file::{read_at, skip_zeros, trim_zeros};
+use crate::fingerprint::TAIL;
 
 /// Counts the last lines that were delivered without having ended in a newline.
 const UNTERMINATED_LINES: &str = "unterminated_lines";
@@ -42,7 +42,7 @@ enum State {
     Fragment(Option<Duration>),
     /// The file ends in zeros, in place of text that is still to come.
     Zeros,
-    Refused(Note),
+    Stopped(Note),
     /// Something must be found out that only a survey can.
     NeedsSurvey,
     /// The file holds other content now.
@@ -93,29 +93,22 @@ impl Tailer {
                 return State::Replaced;
             }
         }
-        State::Refused(describe(error).into())
+        State::Stopped(error.into())
     }
 
     fn end_turn(&mut self, id: LogId, state: State) {
         let Some(log) = self.logs.get_mut(id).filter(|log| !log.is_missing()) else { return };
         log.rest();
         let (offset, held, is_deleted) = (log.offset, log.behind(), log.is_deleted);
-        let (path, until_closed) =
-            (log.place.path.clone(), RETIRE_SOON.checked_sub(log.quiet_since.elapsed()));
+        let until_closed = RETIRE_SOON.checked_sub(log.quiet_since.elapsed());
         let is_unfinished = matches!(state, State::MoreToRead | State::Record(_) | State::InLine);
         self.logs.turns.release(id, if is_unfinished { offset } else { u64::MAX });
         let (wait, note) = match state {
             State::MoreToRead => (Some(Duration::ZERO), None),
             State::InLine => (None, None),
-            State::Record(wait) => (Some(wait), Some("waiting for the rest of a record".into())),
-            State::Fragment(None) if self.once => {
-                self.reporter.info(format_args!(
-                    "{path:?} is being written; its last {held} bytes are left for the next run"
-                ));
-                (None, None)
-            }
+            State::Record(wait) => (Some(wait), Some(Note::waiting("the last record may go on"))),
             State::Fragment(wait) => {
-                (wait, Some(format!("holding {held} bytes until their line ends").into()))
+                (wait, Some(Note::Waiting(format!("the last {held} bytes lack a newline").into())))
             }
             State::NeedsSurvey => return self.survey_in(Duration::ZERO),
             State::Replaced => return self.lose(id),
@@ -123,9 +116,9 @@ impl Tailer {
             _ if is_deleted => return self.lose(id),
             State::CaughtUp => (None, None),
             State::Zeros => {
-                ((!self.once).then_some(RETRY), Some("waiting: it ends in zeros".into()))
+                ((!self.once).then_some(RETRY), Some(Note::waiting("it ends in zeros")))
             }
-            State::Refused(note) => (None, Some(note)),
+            State::Stopped(note) => (None, Some(note)),
         };
         match wait {
             Some(Duration::ZERO) => self.logs.turns.queue(id),
@@ -133,17 +126,17 @@ impl Tailer {
             None => {}
         }
         if let Some(log) = self.logs.get(id) {
-            self.logs.board.show(log, self.behind(log), note);
+            self.logs.show(log, self.behind(log), note);
         }
     }
 
     /// Estimates the rest of an archive from how well the part that was read was compressed.
     fn behind(&self, log: &Log) -> u64 {
         match &self.unpacking {
-            Some((id, unpacker))
+            Some((id, events))
                 if *id == log.id && log.identity.form == (Form::Archive { len: None }) =>
             {
-                let raw_offset = unpacker.content.raw_offset().max(1);
+                let raw_offset = events.content.raw_offset().max(1);
                 let left = log.identity.stamp.len.saturating_sub(raw_offset);
                 (left as f64 / raw_offset as f64 * log.offset as f64) as u64 + 1
             }
@@ -198,7 +191,7 @@ impl Tailer {
                 return Ok((None, State::Replaced));
             }
             if let Some(note) = (offset == 0).then(|| content::refusal(framing, &head)).flatten() {
-                return Ok((None, State::Refused(note.into())));
+                return Ok((None, State::Stopped(note)));
             }
             let mut framer = Framer::resume(framing, offset, &head);
             let zero_unit = if framer.is_utf16() { &[0, 0][..] } else { &[0] };
@@ -232,7 +225,9 @@ impl Tailer {
                     continue;
                 }
                 _ if !is_at_end => State::MoreToRead,
-                (Some(_), None) if self.once => State::Fragment(None),
+                (Some(_), None) if self.once => {
+                    State::Stopped(Note::waiting("the last record is being written"))
+                }
                 (Some(timeout), _) => State::Record(
                     timeout.saturating_sub(quiet).min(until_retired.unwrap_or(timeout)),
                 ),
@@ -256,30 +251,24 @@ impl Tailer {
         if log.behind() == 0 {
             return Ok((None, State::CaughtUp));
         }
-        let unpacker = match &mut self.unpacking {
-            Some((unpacked, unpacker)) if *unpacked == id => unpacker,
+        let events = match &mut self.unpacking {
+            Some((unpacked, events)) if *unpacked == id => events,
             Some(_) => {
                 self.archives.push_back(id);
                 return Ok((None, State::InLine));
             }
             free => {
-                let file = log.open()?.0;
-                let Some(compression) = Compression::of(&read_at(&file, 0, HEAD)?) else {
-                    return Ok((None, State::Replaced));
-                };
-                let mut head = Vec::new();
-                Content::new(file.clone(), compression)?.append(&mut head, HEAD)?;
-                if let Some(note) = content::refusal(framing, &head) {
-                    return Ok((None, State::Refused(note.into())));
+                let peek = Peek::new(log.open()?.0)?;
+                if let Some(note) = content::refusal(framing, &peek.head) {
+                    return Ok((None, State::Stopped(note)));
                 }
-                let framer = Framer::resume(framing, log.offset, &head);
-                &mut free.insert((id, Unpacker::new(Content::new(file, compression)?, framer)?)).1
+                let events = Events::new(&peek, log.identity.stamp.len, log.offset, framing)?;
+                &mut free.insert((id, events)).1
             }
         };
-        let print = &mut log.identity.print;
-        let framed = unpacker.next(&self.reporter, |start, window| print.observe(start, window))?;
-        log.offset = unpacker.framer.offset();
-        if !unpacker.has_ended {
+        let framed = events.next(&mut log.identity.print, &self.reporter)?;
+        log.offset = events.framer.offset();
+        if !events.has_ended {
             return Ok((framed, State::MoreToRead));
         }
         log.identity.form = Form::Archive { len: Some(log.offset) };

@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::board::Obstacles;
 use super::log::{Log, LogId, Missing, Place};
 use super::names;
 use super::newcomer::Newcomer;
 use super::start::FirstLook;
 use super::tailer::Tailer;
-use crate::content::describe;
+use crate::board::{Note, Obstacles};
+
 use crate::file::{Inode, Stat};
 use crate::globs::{Entry, Listing};
 
@@ -82,7 +82,7 @@ impl Tailer {
             // It was renamed a moment ago.
             self.survey_in(Duration::ZERO);
         } else {
-            obstacles.insert(path.to_owned(), describe(error).into());
+            obstacles.insert(path.to_owned(), error.into());
         }
     }
 
@@ -97,8 +97,7 @@ impl Tailer {
                     continue;
                 }
                 let target = link.canonicalize().or_else(|error| {
-                    let note = format!("not read: the link leads nowhere: {error}");
-                    obstacles.insert(link.clone(), note.into());
+                    obstacles.insert(link.clone(), Note::for_link(&error));
                     link.read_link().map(|target| link.with_file_name("").join(target))
                 });
                 links.extend(target.map(|target| (target, link.as_path().into())));
@@ -107,16 +106,11 @@ impl Tailer {
             folders.for_each(|folder| listing.add_folder(folder, watch));
             listing
         });
-        for (folder, error) in failures {
-            let note = match error.kind() {
-                io::ErrorKind::NotFound => "waiting: the folder does not exist".into(),
-                _ => describe(&error).into(),
-            };
-            obstacles.insert(folder, note);
-        }
+        obstacles
+            .extend(failures.into_iter().map(|(path, error)| (path, Note::for_folder(&error))));
         for folder in globs.named_folders() {
-            let note = "not read: it is a folder; end the pattern with `/*` to follow its files";
-            obstacles.insert(folder.to_owned(), note.into());
+            let note = "it is a folder; end the pattern with `/*` to follow its files";
+            obstacles.insert(folder.to_owned(), Note::refused(note));
         }
         entries
     }

@@ -11,22 +11,17 @@ use flowctl_event::Batch;
 use flowctl_plugin::{PositionChange, Positions, Reporter, Result, SourceContext};
 
 use super::Settings;
-use super::board::{Board, Note};
 use super::log::{Log, LogId};
 use super::logs::Logs;
 use super::start::{self, FirstLook, FlumePositions, PATTERNS_KEY, StartAt};
-use crate::ROUND;
-use crate::content::Unpacker;
+use crate::board::{Board, Note};
+use crate::content::Events;
 use crate::file::{Inode, Stamp, Stat};
 use crate::watch::{Change, Hints, Watch};
+use crate::{FILES_PER_ROUND, Parcel, ROUND};
 
 /// How soon to look again at a file that is expected to change.
 pub const RECHECK: Duration = Duration::from_millis(250);
-/// How many files one step polls or reads, so that fresh lines never wait long.
-const FILES_PER_STEP: usize = 512;
-
-/// A batch, and how it moves the positions.
-pub type Parcel = (Batch, Vec<PositionChange>);
 
 pub struct Tailer {
     pub settings: Arc<Settings>,
@@ -40,7 +35,7 @@ pub struct Tailer {
     /// Archives that failed to decompress, which is not tried again until they change.
     pub broken: HashMap<(Inode, Stamp), Note>,
     /// One archive is read at a time, since each takes memory. The others wait in line.
-    pub unpacking: Option<(LogId, Unpacker)>,
+    pub unpacking: Option<(LogId, Events)>,
     pub archives: VecDeque<LogId>,
     /// Logs whose files were written.
     written: HashSet<LogId>,
@@ -76,7 +71,7 @@ impl Tailer {
         };
         let now = Instant::now();
         let mut tailer = Box::new(Self {
-            logs: Logs::new(Board::new(&reporter, once)),
+            logs: Logs::new(Board::new(&reporter), once),
             watch: if once { Watch::off() } else { Watch::new(&reporter) },
             settings,
             reporter,
@@ -163,8 +158,8 @@ impl Tailer {
         if hints.incomplete {
             self.survey_in(Duration::ZERO);
         }
-        for (path, change) in hints.paths {
-            match (self.logs.at_path(&path), change) {
+        for (path, hint) in hints.paths {
+            match (self.logs.at_path(&path), hint.change) {
                 (Some(log), Change::Written) => drop(self.written.insert(log.id)),
                 (Some(log), Change::Entry) => {
                     self.written.insert(log.id);
@@ -207,7 +202,7 @@ impl Tailer {
 
     fn read_round(&mut self) -> Vec<Parcel> {
         let (mut round, mut weight) = (Vec::new(), 0);
-        for _ in 0..FILES_PER_STEP {
+        for _ in 0..FILES_PER_ROUND {
             let Some(id) = self.logs.turns.next() else { break };
             if let Some(batch) = self.take_turn(id) {
                 weight += batch.weight();
@@ -229,7 +224,7 @@ impl Tailer {
         let outcome = log.refresh();
         log.rest();
         match outcome {
-            Ok(true) => self.logs.get(id).into_iter().for_each(|log| self.logs.board.update(log)),
+            Ok(true) => self.logs.get(id).into_iter().for_each(|log| self.logs.update(log)),
             Ok(false) => {
                 self.lose(id);
                 return false;
@@ -252,7 +247,7 @@ impl Tailer {
             }
             self.settle_missing();
         }
-        let from = self.poll.remaining.len().saturating_sub(FILES_PER_STEP);
+        let from = self.poll.remaining.len().saturating_sub(FILES_PER_ROUND);
         for id in self.poll.remaining.split_off(from) {
             let Some(log) = self.logs.get_mut(id).filter(|log| !log.is_missing()) else { continue };
             match Stat::at(&log.place.path).ok().filter(|stat| stat.inode == log.identity.inode) {

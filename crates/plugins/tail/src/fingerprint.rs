@@ -93,6 +93,11 @@ impl Fingerprint {
         self.head.is_in(0, head)
     }
 
+    /// Where the bytes that [`Self::has_tail`] needs start, and how many they are.
+    pub fn tail_range(&self) -> (u64, usize) {
+        (self.tail.start, self.tail.len.into())
+    }
+
     pub fn has_tail(&self, start: u64, window: &[u8]) -> bool {
         self.tail.is_in(start, window)
     }
