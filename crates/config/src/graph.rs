@@ -50,7 +50,8 @@ impl<'a> Graph<'a, '_, '_> {
         let found = section.named.get_key_value(name).map(|(name, _)| name.as_str());
         if found.is_none() && section.is_whole {
             let written = self.report.written(key);
-            let known = section.named.keys().map(String::as_str);
+            let known =
+                section.named.keys().map(String::as_str).take_while(|_| !self.report.is_full());
             let help = names::suggest(&written, &format!("{noun}s"), known);
             let message = format!("there is no {noun} named `{written}`");
             self.report.add(Finding::at_value(key, message).help(help));

@@ -133,8 +133,13 @@ impl<'a> Report<'a> {
         self.root.written(key)
     }
 
+    /// Whether further mistakes are only counted.
+    pub fn is_full(&self) -> bool {
+        self.diagnostics.len() >= MAX_DIAGNOSTICS
+    }
+
     pub fn add(&mut self, finding: Finding) {
-        if self.diagnostics.len() >= MAX_DIAGNOSTICS {
+        if self.is_full() {
             self.omitted += 1;
             return;
         }

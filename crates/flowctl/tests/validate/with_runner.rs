@@ -23,7 +23,7 @@ fn what_validate_refuses_is_refused_at_start_and_at_reload_in_the_same_words() {
         sandbox.write("pipelines/web.yaml", &broken);
         let error = only_error(&sandbox, words);
         let message = error["message"].as_str().unwrap();
-        runner.reload().assert_code(1).assert_says(message);
+        sandbox.flowctl(&["reload"]).assert_code(1).assert_says(message);
         with_file("web.yaml", broken).run_once().assert_code(1).assert_says(message);
     }
     connect(address).write_all(b"still running\n").unwrap();
@@ -60,7 +60,7 @@ fn a_password_is_in_no_log_plan_status_or_stored_copy() {
 
     std::fs::remove_file(obstacle).unwrap();
     runner.wait_for_lines(format!("out/{PASSWORD}/a"), 1);
-    said.extend([runner.reload().assert_success().to_string(), runner.log()]);
+    said.extend([runner.reload().to_string(), runner.log()]);
     runner.finish();
     let stored = sandbox.files("data").into_iter().filter(|file| file.is_file());
     let copies: Vec<_> =

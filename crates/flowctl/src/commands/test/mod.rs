@@ -8,7 +8,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anstyle::AnsiColor;
 use clap::Args;
 use flowctl_codec::Printable;
 use flowctl_config::{Checked, Diagnostic, Place, Routing, Severity, TestCase};
@@ -18,6 +17,7 @@ use self::compare::Line;
 use super::Outcome;
 use super::validate::{check_all, count, print_diagnostics};
 use crate::cli::Global;
+use crate::style::{BAD, GOOD};
 
 #[derive(Args)]
 pub struct Test {
@@ -113,23 +113,22 @@ impl Finished {
 
 fn print(finished: &[Finished], errors: &[Diagnostic]) -> std::io::Result<()> {
     let mut out = anstream::stdout().lock();
-    let (green, red) = (AnsiColor::Green.on_default(), AnsiColor::Red.on_default());
     for Finished { title, place, verdict } in finished {
         match verdict {
-            Verdict::Passed => writeln!(out, "{green}ok{green:#}      {title}")?,
+            Verdict::Passed => writeln!(out, "{GOOD}ok{GOOD:#}      {title}")?,
             Verdict::CannotRun(cause) => {
-                writeln!(out, "{red}FAILED{red:#}  {title}\n        {place}: {cause}")?;
+                writeln!(out, "{BAD}FAILED{BAD:#}  {title}\n        {place}: {cause}")?;
             }
             Verdict::Differs(lines) => {
                 writeln!(
                     out,
-                    "{red}FAILED{red:#}  {title}\n        {place} (- expected, + actual)"
+                    "{BAD}FAILED{BAD:#}  {title}\n        {place} (- expected, + actual)"
                 )?;
                 for line in lines {
                     match line {
                         Line::Same(text) => writeln!(out, "          {text}")?,
-                        Line::Expected(text) => writeln!(out, "        {red}- {text}{red:#}")?,
-                        Line::Actual(text) => writeln!(out, "        {green}+ {text}{green:#}")?,
+                        Line::Expected(text) => writeln!(out, "        {BAD}- {text}{BAD:#}")?,
+                        Line::Actual(text) => writeln!(out, "        {GOOD}+ {text}{GOOD:#}")?,
                     }
                 }
             }
