@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use bytes::Bytes;
 use flowctl_disk::Disk;
 use flowctl_event::{Batch, now_millis};
-use flowctl_plugin::Result;
+use flowctl_plugin::{Reporter, Result};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -30,6 +30,21 @@ pub(crate) struct Recorded {
     pub public: PathBuf,
     /// The length that holds exactly the file's events up to the cursor.
     pub len: u64,
+}
+
+impl Recorded {
+    pub async fn publish(&self, store: &dyn FileStore, reporter: &Reporter) -> Result<()> {
+        if !store.publish(&self.hidden, &self.public).await? {
+            reporter.warn(format_args!(
+                "{} is gone, with {} confirmed bytes; if it comes back, cut it to that length and \
+                 rename it to {}",
+                self.hidden.display(),
+                self.len,
+                self.public.display()
+            ));
+        }
+        Ok(())
+    }
 }
 
 pub(crate) struct Draft {

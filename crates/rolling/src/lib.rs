@@ -7,7 +7,7 @@
 //! 1. It is named in the commit record, then created under a hidden name.
 //! 2. It is appended to and synced. Each commit records its length with the channel's cursor.
 //! 3. It is cut back to the recorded length, if a crash left more.
-//! 4. It is renamed, and left out of the next commit record.
+//! 4. It is renamed, and taken out of the commit record.
 
 mod draft;
 mod paths;

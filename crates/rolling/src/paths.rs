@@ -151,3 +151,38 @@ impl RecentPaths {
             || self.last_hour.take(path).is_some_and(|path| self.this_hour.insert(path))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Clear;
+
+    #[async_trait]
+    impl Obstacles for Clear {
+        async fn obstruct(&self, _: &Path, _: &Path) -> bool {
+            false
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_cap_is_renewed_each_hour_and_spares_paths_in_use() {
+        let rules = PathRules {
+            template: b"/%{name}".into(),
+            reserve: 0,
+            time_zone: TimeZone::default(),
+            round: None,
+            max_new_per_hour: NonZeroU32::MIN,
+        };
+        let mut sorter = Sorter::new(&rules).unwrap();
+        for (asked, admitted) in [("aba", "aa"), ("bca", "ba"), ("cad", "ca"), ("dba", "da")] {
+            sorter.recent.follow_the_clock();
+            let mut found = String::new();
+            for name in asked.chars() {
+                found.extend(sorter.admit(name.to_string().into(), &Clear).await.map(|_| name));
+            }
+            assert_eq!(found, admitted);
+            tokio::time::advance(HOUR).await;
+        }
+    }
+}

@@ -10,7 +10,7 @@ use flowctl_plugin::{Feed, Mark, Parcel, Result, SinkContext};
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep_until};
 
-use crate::draft::{Draft, Recorded};
+use crate::draft::Draft;
 use crate::settings::Plan;
 use crate::{Destination, FileStore, Sorter, state};
 
@@ -100,8 +100,7 @@ impl<'a, D: Destination> Roller<'a, D> {
             }
         }
         self.finished.extend(mem::take(&mut self.current).into_values());
-        self.commit().await?;
-        self.feed.commit(None, None).await
+        self.commit().await
     }
 
     async fn take(&mut self, parcels: Vec<Parcel>) -> Result<()> {
@@ -141,11 +140,11 @@ impl<'a, D: Destination> Roller<'a, D> {
         self.waiting_bytes = 0;
         let (plan, store, disk) = (self.plan, &*self.store, &self.context.disk);
         let drafts = self.finished.iter_mut().chain(self.current.values_mut());
-        let (mut busy, mut open): (Vec<_>, Vec<_>) = drafts.partition(|draft| draft.has_waiting());
+        let (busy, mut open): (Vec<_>, Vec<_>) = drafts.partition(|draft| draft.has_waiting());
         open.retain(|draft| draft.is_open());
         open.sort_by_key(|draft| draft.last_event);
         // Files that are open go first, so that none is closed while events wait for it.
-        let (mut ready, closed): (Vec<_>, Vec<_>) = busy.drain(..).partition(|d| d.is_open());
+        let (mut ready, closed): (Vec<_>, Vec<_>) = busy.into_iter().partition(|d| d.is_open());
         in_parallel(ready.iter_mut().map(|draft| draft.write(plan, store, disk))).await?;
         open.append(&mut ready);
 
@@ -174,15 +173,14 @@ impl<'a, D: Destination> Roller<'a, D> {
             self.finished.iter_mut().chain(self.current.values_mut()).for_each(Draft::confirm);
             self.record(Some(mark)).await?;
         }
+        if self.finished.is_empty() {
+            return Ok(());
+        }
         // One by one, so that a bucket's files appear in order.
         for draft in mem::take(&mut self.finished) {
-            let Recorded { hidden, public, .. } = &draft.recorded;
-            if !self.store.publish(hidden, public).await? {
-                let message = format!("{} was removed before it was published", hidden.display());
-                self.context.reporter.warn(message);
-            }
+            draft.recorded.publish(&*self.store, &self.context.reporter).await?;
         }
-        Ok(())
+        self.record(None).await
     }
 
     async fn record(&self, mark: Option<Mark>) -> Result<()> {

@@ -55,10 +55,10 @@ impl<D: Destination> Recovery for RollingRecovery<D> {
             feed.commit(None, Some(state)).await?;
         }
         let store = destination.store(&context, feed.clone());
-        for Recorded { hidden, public, len } in files {
-            store.recover(&hidden, len).await?;
-            if len > 0 {
-                store.publish(&hidden, &public).await?;
+        for file in files {
+            store.recover(&file.hidden, file.len).await?;
+            if file.len > 0 {
+                file.publish(&*store, &context.reporter).await?;
             }
         }
         match feed {

@@ -33,8 +33,8 @@ pub trait FileStore: Obstacles {
     /// this may be interrupted and repeated.
     async fn recover(&self, path: &Path, len: u64) -> Result<()>;
 
-    /// Durably renames a closed file. Returns `false` if there was none at `from`, having made
-    /// sure that an earlier rename is durable.
+    /// Durably renames a closed file. It may have been renamed before, perhaps not durably.
+    /// Returns `false` if the file is under neither name.
     async fn publish(&self, from: &Path, to: &Path) -> Result<bool>;
 }
 

@@ -172,7 +172,7 @@ impl FileStore for LocalStore {
         self.run("publish", from, move |store, from| {
             let renamed = if_present(store.disk.rename(from, &to))?;
             store.sync_name(from)?;
-            Ok(renamed.is_some())
+            Ok(renamed.is_some() || store.disk.metadata(&to).is_ok())
         })
         .await
     }
