@@ -19,6 +19,7 @@
 //! ```
 
 pub mod conformance;
+pub mod flume;
 mod numbered;
 mod ports;
 mod process;
