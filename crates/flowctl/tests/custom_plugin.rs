@@ -9,6 +9,13 @@ use flowctl_testkit::{Finished, Runner, Sandbox, sandbox};
 
 const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
+/// More `[dev-dependencies]` for the copy. They turn on the features that this workspace's tests
+/// turn on, without which the largest libraries would be compiled again.
+const SHARED_FEATURES: &str = r#"
+proptest = { version = "*", default-features = false, features = ["std"] }
+tokio = { version = "*", features = ["test-util"] }
+"#;
+
 fn example(path: &str) -> PathBuf {
     Path::new(REPOSITORY).join("pipelines/examples/custom-plugin").join(path)
 }
@@ -54,7 +61,7 @@ fn build_and_test_outside_crate() -> PathBuf {
     let workspace = read(Path::new(REPOSITORY).join("Cargo.toml"));
     let profiles = &workspace[workspace.find("[profile.").unwrap()..];
     let manifest = read(example("plugin/Cargo.toml")).replace("../../../..", REPOSITORY);
-    put("Cargo.toml".as_ref(), manifest + profiles);
+    put("Cargo.toml".as_ref(), format!("{manifest}{SHARED_FEATURES}{profiles}"));
     put("Cargo.lock".as_ref(), read(Path::new(REPOSITORY).join("Cargo.lock")));
 
     let mut cargo = Command::new(env!("CARGO"));

@@ -134,11 +134,23 @@ impl Replacer {
             (out.len() + MAX_EVENT_GROWTH.0 as usize).min(MAX_BATCH_SIZE.0 as usize) + text.len();
         let (mut copied, mut next, mut matches, mut deadline) = (0, 0, 0u32, None);
         while next <= text.len() && searcher.find_from(searched, next) {
+            matches += 1;
+            if matches.is_multiple_of(MATCHES_PER_TIME_CHECK) {
+                let now = thread_cpu_time();
+                let allowed = TIME_PER_EVENT + TIME_PER_BYTE * text.len() as u32;
+                if now > *deadline.get_or_insert(now + allowed) {
+                    return Err(
+                        "the regular expression takes too long on this event, as it reads \
+                                far past each of many matches"
+                            .to_owned(),
+                    );
+                }
+            }
             let Some(found) = searcher.group(0) else { break };
             next = found.end + usize::from(found.is_empty());
             // An empty match counts only between characters, and not right after another match.
             let within_character = searched.get(found.end).is_some_and(|byte| byte & 0xc0 == 0x80);
-            if found.is_empty() && (within_character || (matches > 0 && found.start == copied)) {
+            if found.is_empty() && (within_character || (matches > 1 && found.start == copied)) {
                 continue;
             }
             out.extend_from_slice(&text[copied..found.start]);
@@ -151,18 +163,6 @@ impl Replacer {
             }
             if out.len() > limit {
                 return Err(format!("the replacements add over {MAX_EVENT_GROWTH} to the event"));
-            }
-            matches += 1;
-            if matches.is_multiple_of(MATCHES_PER_TIME_CHECK) {
-                let now = thread_cpu_time();
-                let allowed = TIME_PER_EVENT + TIME_PER_BYTE * text.len() as u32;
-                if now > *deadline.get_or_insert(now + allowed) {
-                    return Err(
-                        "the regular expression takes too long on this event, as it reads \
-                                far past each of many matches"
-                            .to_owned(),
-                    );
-                }
             }
         }
         out.extend_from_slice(&text[copied..]);

@@ -52,7 +52,7 @@ impl Interceptor for Runner {
             let outcome = machine.run(input, results.next, &mut output, cancel);
             results.read(&output);
             match outcome.map_err(|error| self.program.failure(error)) {
-                Err(_) if cancel.is_cancelled() => break,
+                Err(_) if cancel.is_cancelled() || results.next == input.len() => break,
                 Err(failure) if failure.out_of_memory => {
                     *slot = None;
                     // What earlier events left behind is not this one's fault: it gets another try.

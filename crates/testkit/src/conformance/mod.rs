@@ -58,7 +58,7 @@ pub fn send_lines(address: SocketAddr, bodies: &[Body]) {
 /// The whole lines of the files in `out/` that are not hidden, in the order of their names.
 fn lines_in_out(sandbox: &Sandbox) -> Vec<Body> {
     let mut files = sandbox.files("out");
-    files.retain(|path| !path.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == b'.'));
+    files.retain(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes()[0] != b'.'));
     let lines = |content: Vec<u8>| -> Vec<Body> {
         let lines = content.split_inclusive(|&byte| byte == b'\n');
         lines.filter_map(|line| Some(line.strip_suffix(b"\n")?.to_vec())).collect()
