@@ -30,10 +30,11 @@ impl Script {
         self.with_endings(std::iter::repeat_n(Vec::new(), count))
     }
 
-    /// Every byte but the line end, text in another script, and a body just under 1 MiB.
+    /// Text in another script, a body just under 1 MiB, and every byte but the line end. That
+    /// comes late, since a file source may turn down a file that begins as a binary one.
     fn awkward(&mut self) -> &[Body] {
         let binary = (0..=u8::MAX).filter(|&byte| byte != b'\n').collect();
-        self.with_endings([binary, " 日志 \u{1f980}".into(), b".".repeat(1_000_000), Vec::new()])
+        self.with_endings([" 日志 \u{1f980}".into(), b".".repeat(1_000_000), binary, Vec::new()])
     }
 
     fn with_endings(&mut self, endings: impl IntoIterator<Item = Body>) -> &[Body] {
