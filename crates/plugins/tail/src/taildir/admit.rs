@@ -64,7 +64,7 @@ impl Tailer {
 
     fn known(&self, with_families: bool) -> Known {
         let mut known = Known::default();
-        for log in self.logs.iter().filter(|log| !log.is_blank()) {
+        for log in self.logs.iter().filter(|log| !log.identity.print.is_blank()) {
             if log.is_missing() || log.is_deleted {
                 known.displaced.entry(log.identity.print.opening).or_default().push(log.id);
             } else if with_families && log.identity.form == Form::Plain {
@@ -233,6 +233,7 @@ impl Tailer {
                 (log.place, log.handle, log.is_deleted) = (place, handle, stat.is_deleted);
                 (log.offset, log.searched, log.limit) = (log.offset.min(len), 0, None);
                 log.quiet_since = Instant::now();
+                self.unpacking.take_if(|(unpacked, _)| *unpacked == id);
                 self.logs.insert(log);
             }
         }

@@ -143,9 +143,13 @@ impl Logs {
         std::mem::take(&mut self.unsaved).into_iter().map(change).collect()
     }
 
-    /// Makes each file wait for what is now unread in its older, rotated forms.
-    pub fn order_families(&mut self) {
+    /// Makes each file wait for what is now unread in its older, rotated forms. The archive that
+    /// is being read goes on, since other archives wait for it.
+    pub fn order_families(&mut self, unpacking: Option<LogId>) {
         let unread = self.all.values().filter(|log| !log.is_missing() && log.behind() > 0);
+        let is_damaged =
+            |log: &Log| log.identity.form != Form::Plain && self.board.note(log.id).is_some();
+        let unread = unread.filter(|log| !is_damaged(log));
         let mut unread: Vec<_> = unread.map(|log| (names::family(&log.place.name), log)).collect();
         // Where times are equal, `app.log.2` is older than `app.log.1`, and that than `app.log`.
         unread.sort_unstable_by(|(a_family, a), (b_family, b)| {
@@ -159,6 +163,7 @@ impl Logs {
         for pair in unread.windows(2) {
             if let [(family, older), (same, newer)] = pair
                 && family == same
+                && Some(newer.id) != unpacking
             {
                 self.turns.hold(newer.id, older);
             }

@@ -11,12 +11,13 @@ mod log;
 mod logs;
 mod names;
 mod newcomer;
-mod read;
+mod plain;
 mod start;
 mod survey;
 mod tailer;
 #[cfg(test)]
 mod tests;
+mod turn;
 
 use std::path::PathBuf;
 use std::sync::Arc;

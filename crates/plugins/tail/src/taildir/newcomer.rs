@@ -70,9 +70,12 @@ impl Newcomer {
         (self.is_wanted && has_cause) || self.is_rotated_from(log)
     }
 
-    /// A copy lacks what was written after it was made. A later file is newer than all of the log.
-    fn predates_end_of(&self, log: &Log) -> bool {
+    /// Whether this may be a copy that lacks what was written after it was made. A later file with
+    /// the same banner is newer than all of the log.
+    fn may_be_early_copy_of(&self, log: &Log) -> bool {
         self.stat.stamp.modified.since(log.identity.stamp.modified) <= CLOCK_SLACK
+            && log.identity.missing.is_none_or(|missing| !missing.is_written_off)
+            && (self.is_rotated_from(log) || self.place.path == log.place.path)
     }
 
     /// Opens the file, and reads the start of its content.
@@ -95,7 +98,7 @@ impl Newcomer {
         };
         let fits = logs.iter().zip(likenesses).filter(|(log, likeness)| match likeness {
             Likeness::Whole => true,
-            Likeness::Prefix => self.predates_end_of(log),
+            Likeness::Prefix => self.may_be_early_copy_of(log),
             Likeness::Different => false,
         });
         Ok(Comparison {

@@ -59,7 +59,7 @@ impl Tailer {
         self.logs.board.set_obstacles(findings.obstacles);
         self.cap_deleted();
         self.settle_missing();
-        self.logs.order_families();
+        self.logs.order_families(self.unpacking.as_ref().map(|&(id, _)| id));
     }
 
     /// What a file is read as, if it matches or is a rotated form of a file that does.
@@ -172,7 +172,9 @@ impl Tailer {
                 self.logs.with_inode(log.identity.inode).is_some_and(|held| held.id == id);
             match trace(log, &by_number).filter(|_| is_wanted && holds_inode) {
                 Some((path, stat)) => {
-                    let is_rotated = log.place.is_rotated || !stat.is_deleted;
+                    // A file that is still in its place was only missed by the listing.
+                    let has_left = *path != *log.place.path || self.place_of(&path).is_none();
+                    let is_rotated = log.place.is_rotated || has_left;
                     let place =
                         Place { path: path.into(), name: log.place.name.clone(), is_rotated };
                     self.claim(place, stat, findings);

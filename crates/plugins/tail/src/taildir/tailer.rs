@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use flowctl_event::Batch;
 use flowctl_plugin::{PositionChange, Positions, Reporter, Result, SourceContext};
 
-use super::Settings;
 use super::log::{Log, LogId};
 use super::logs::Logs;
 use super::start::{self, FirstLook, FlumePositions, PATTERNS_KEY, StartAt};
+use super::{Settings, descriptors};
 use crate::board::{Board, Note};
 use crate::content::Events;
 use crate::file::{Inode, Stamp, Stat};
@@ -42,6 +42,7 @@ pub struct Tailer {
     survey_due: Option<Instant>,
     /// Surveys get a bounded share of the time, however many files there are.
     survey_allowed: Instant,
+    survey_cost: Duration,
     poll: Poll,
 }
 
@@ -84,6 +85,7 @@ impl Tailer {
             written: HashSet::new(),
             survey_due: None,
             survey_allowed: now,
+            survey_cost: Duration::ZERO,
             poll: Poll { due: now, remaining: Vec::new(), cost: Duration::ZERO },
         });
         let patterns = start::save_patterns(&tailer.settings.globs)?;
@@ -185,7 +187,8 @@ impl Tailer {
         }
         if self.survey_due.take_if(|due| *due <= Instant::now()).is_some() {
             self.survey(None);
-            self.survey_allowed = Instant::now() + (now.elapsed() * 4).max(RECHECK / 50);
+            self.survey_cost = now.elapsed();
+            self.survey_allowed = Instant::now() + (self.survey_cost * 4).max(RECHECK / 50);
             self.survey_due = self.survey_due.map(|due| due.max(self.survey_allowed));
         }
         self.logs.turns.ring_alarms(now);
@@ -193,7 +196,13 @@ impl Tailer {
         written.sort_by_cached_key(|&id| self.logs.get(id).map(|log| log.identity.stamp.modified));
         for id in written {
             self.logs.turns.queue(id);
-            if !has_room && self.logs.get(id).is_some_and(|log| !log.is_missing()) {
+            // Its turn may be long in coming, and until then the file could be deleted.
+            let is_exposed = |log: &Log| log.handle.is_none() && descriptors::may_keep(true);
+            if self
+                .logs
+                .get(id)
+                .is_some_and(|log| !log.is_missing() && (!has_room || is_exposed(log)))
+            {
                 self.refresh(id);
             }
         }
@@ -243,6 +252,7 @@ impl Tailer {
             self.poll.remaining = present.map(|log| log.id).collect();
             self.poll.cost = Duration::ZERO;
             if self.logs.board.has_obstacles() || self.watch.folders_changed() {
+                self.poll.cost = self.survey_cost;
                 self.survey_in(Duration::ZERO);
             }
             self.settle_missing();
