@@ -1,5 +1,6 @@
-//! Line framing, text decoding, file formats and compression.
+//! Line framing, text decoding, file formats, compression and Flume's event encoding.
 
+pub mod avro;
 mod compression;
 mod format;
 pub mod framing;
