@@ -12,7 +12,7 @@ use flowctl_runtime::dead_letter;
 use indicatif::{HumanBytes, HumanCount};
 use serde::Serialize;
 
-use super::print::{self, Export};
+use super::print::{self, ExportOptions};
 use super::{Consent, Stored};
 use crate::cli::Global;
 use crate::commands::{Outcome, exit_status, print_json};
@@ -41,7 +41,7 @@ pub enum ChannelCommand {
         #[arg(value_name = CHANNEL)]
         channel: String,
         #[command(flatten)]
-        export: Export,
+        export: ExportOptions,
     },
     /// Moves the queued events to the end of another channel
     Move {

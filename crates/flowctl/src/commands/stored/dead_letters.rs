@@ -10,7 +10,7 @@ use flowctl_runtime::admin::{Command, Event, Events, Reply, Selection};
 use flowctl_runtime::dead_letter::{CHANNEL_NAME, COMPONENT_HEADER, REASON_HEADER, TIME_HEADER};
 use serde::Serialize;
 
-use super::print::{self, Export};
+use super::print::{self, ExportOptions};
 use super::{Consent, Stored};
 use crate::cli::Global;
 use crate::commands::{Outcome, exit_status, print_json};
@@ -45,7 +45,7 @@ pub enum DeadLettersCommand {
         #[command(flatten)]
         letters: Letters,
         #[command(flatten)]
-        export: Export,
+        export: ExportOptions,
     },
     /// Puts dead letters back into the pipeline where they failed
     Replay {

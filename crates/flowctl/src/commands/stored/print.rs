@@ -55,13 +55,13 @@ enum ExportFormat {
 }
 
 #[derive(Args)]
-pub struct Export {
+pub struct ExportOptions {
     /// How to write each event
     #[arg(long, value_enum, default_value = "json")]
     format: ExportFormat,
 }
 
-impl Export {
+impl ExportOptions {
     /// Fails if damage was passed over, since the export is then not whole.
     pub(super) fn run(&self, stored: &Stored, events: Events) -> Outcome {
         let format = match self.format {
