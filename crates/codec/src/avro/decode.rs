@@ -97,7 +97,10 @@ fn starts_with(data: &[u8], headers: &[u8]) -> bool {
 /// One header's values so far.
 enum Values<'a> {
     /// The first `rows` rows all have this value.
-    Same { value: &'a [u8], rows: usize },
+    Same {
+        value: &'a [u8],
+        rows: usize,
+    },
     Varied(ColumnBuilder),
 }
 

@@ -1,6 +1,4 @@
-use flowctl_testkit::{
-    Audit, Traffic, assert_exactly_once, count_lines, sandbox, wait_until,
-};
+use flowctl_testkit::{Audit, Traffic, assert_exactly_once, count_lines, sandbox, wait_until};
 
 use crate::{exec, processes, save, wait_for_problem};
 

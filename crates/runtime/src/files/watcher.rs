@@ -2,6 +2,7 @@
 //! counts is the content.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,12 +34,15 @@ pub struct Watcher {
     hints: Arc<Hints>,
     /// `None` if the system has no watches to spare, which leaves polling.
     events: Option<RecommendedWatcher>,
-    folders: BTreeSet<PathBuf>,
+    folders: BTreeSet<Folder>,
     /// Whether `folders` is known to be right.
     surveyed: bool,
     /// What was last applied.
     applied: Snapshot,
 }
+
+/// A real path, and the inode there: a watch does not pass to a folder that takes its name.
+type Folder = (PathBuf, u64);
 
 #[derive(Default)]
 struct Hints {
@@ -140,12 +144,12 @@ impl Watcher {
         self.hints.state.lock().known = known;
         let Some(events) = &mut self.events else { return };
         // A folder that cannot be watched is still polled.
-        for stale in self.folders.extract_if(.., |folder| !folders.contains(folder)) {
+        for (stale, _) in self.folders.extract_if(.., |folder| !folders.contains(folder)) {
             let _ = events.unwatch(&stale);
         }
         for folder in folders {
             if !self.folders.contains(&folder)
-                && events.watch(&folder, RecursiveMode::NonRecursive).is_ok()
+                && events.watch(&folder.0, RecursiveMode::NonRecursive).is_ok()
             {
                 self.folders.insert(folder);
                 self.hints.look.notify_one();
@@ -155,7 +159,7 @@ impl Watcher {
 }
 
 /// The real files behind `paths`, and the real folders to watch for them.
-fn survey(paths: BTreeSet<PathBuf>) -> (BTreeSet<PathBuf>, BTreeSet<PathBuf>) {
+fn survey(paths: BTreeSet<PathBuf>) -> (BTreeSet<PathBuf>, BTreeSet<Folder>) {
     let mut folders: BTreeSet<&Path> = BTreeSet::new();
     let mut known = BTreeSet::new();
     let mut real = BTreeSet::new();
@@ -175,7 +179,8 @@ fn survey(paths: BTreeSet<PathBuf>) -> (BTreeSet<PathBuf>, BTreeSet<PathBuf>) {
         folders.insert(parent_of(path));
     }
     real.extend(folders.into_iter().filter_map(|folder| folder.canonicalize().ok()));
-    (known, real)
+    let identify = |path: PathBuf| path.metadata().ok().map(|found| (path, found.ino()));
+    (known, real.into_iter().filter_map(identify).collect())
 }
 
 impl Hints {
