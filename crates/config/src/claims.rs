@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use flowctl_plugin::Claim;
+use flowctl_plugin::net::Transport;
 
 use crate::{Diagnostic, Pipeline, Place};
 
@@ -23,7 +24,7 @@ pub(crate) struct Stake {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Subject {
-    Listen(SocketAddr),
+    Listen(Transport, SocketAddr),
     Folder(PathBuf),
     /// The state stored under a pipeline's present or former name.
     State(String),
@@ -32,8 +33,8 @@ pub(crate) enum Subject {
 impl From<Claim> for Subject {
     fn from(claim: Claim) -> Self {
         match claim {
-            Claim::Listen(address) => {
-                Self::Listen((address.ip().to_canonical(), address.port()).into())
+            Claim::Listen(transport, address) => {
+                Self::Listen(transport, (address.ip().to_canonical(), address.port()).into())
             }
             Claim::Folder(path) => Self::Folder(without_links(&path)),
         }
@@ -52,7 +53,9 @@ impl Subject {
     /// Subjects can overlap only if this is the same for both.
     fn family(&self) -> Self {
         match self {
-            Self::Listen(address) => Self::Listen(([0; 4], address.port()).into()),
+            Self::Listen(transport, address) => {
+                Self::Listen(*transport, ([0; 4], address.port()).into())
+            }
             other => other.clone(),
         }
     }
@@ -63,7 +66,9 @@ impl Subject {
             wide == other || (wide.is_unspecified() && (wide.is_ipv6() || other.is_ipv4()))
         };
         match (self, relative) {
-            (Self::Listen(a), Self::Listen(b)) => covers(a.ip(), b.ip()) || covers(b.ip(), a.ip()),
+            (Self::Listen(_, a), Self::Listen(_, b)) => {
+                covers(a.ip(), b.ip()) || covers(b.ip(), a.ip())
+            }
             _ => true,
         }
     }
@@ -122,11 +127,11 @@ fn explain([holder, claimant]: &[String; 2], first: &Stake, second: &Stake) -> D
         false => format!("the pipelines `{holder}` and `{claimant}`"),
     };
     let (message, help) = match second.subject {
-        Subject::Listen(_) if first.subject != second.subject => (
+        Subject::Listen(..) if first.subject != second.subject => (
             format!("{who} listen on the same port, one of them on all interfaces"),
             "give each its own port",
         ),
-        Subject::Listen(_) => {
+        Subject::Listen(..) => {
             (format!("{who} listen on the same address"), "give each its own port")
         }
         Subject::Folder(_) => (format!("{who} own the same folder"), "give each its own folder"),

@@ -105,7 +105,7 @@ impl Compiler {
         let consumers = graph::check(&draft, &mut reader.report);
         let footprint = footprint(file, &draft, &mut reader);
 
-        let Reader { scope, report, includes, .. } = reader;
+        let Reader { scope, report, includes, secret_files, .. } = reader;
         let top_level = &draft.top_level;
         let cases = top_level.built.iter().flat_map(|top| top.tests.iter().enumerate());
         let tests = cases.map(|(index, case)| {
@@ -113,7 +113,7 @@ impl Compiler {
             (report.place(&key, Aim::Key), (!top_level.doubts.touch(&key)).then(|| case.clone()))
         });
         let routings = draft.sources.named.iter().map(|(name, it)| (name.clone(), it.routing()));
-        let watched = scope.files().chain(includes.keys()).cloned().collect();
+        let watched = scope.files().chain(includes.keys()).chain(&secret_files).cloned().collect();
         let checked = Checked {
             tests: tests.collect(),
             diagnostics: report.finish(),

@@ -71,6 +71,8 @@ pub struct Reader<'a> {
     pub report: Report<'a>,
     pub claims: Vec<(KeyPath, Claim)>,
     pub includes: BTreeMap<PathBuf, Vec<u8>>,
+    /// Watched like includes, and never stored.
+    pub secret_files: BTreeSet<PathBuf>,
 }
 
 impl<'a> Reader<'a> {
@@ -89,6 +91,7 @@ impl<'a> Reader<'a> {
             report: Report::new(file, root),
             claims: Vec::new(),
             includes: BTreeMap::new(),
+            secret_files: BTreeSet::new(),
         }
     }
 
@@ -203,6 +206,10 @@ impl<'a> Reader<'a> {
             for (path, content) in context.files {
                 hasher.update(&content);
                 self.includes.insert(path, content);
+            }
+            for (path, content) in context.secret_files {
+                hasher.update(&content);
+                self.secret_files.insert(path);
             }
             match outcome {
                 Ok(outcome) => {

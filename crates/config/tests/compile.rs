@@ -38,7 +38,7 @@ impl Plugin for Port {
     type Built = Input;
 
     fn build(self, context: &mut BuildContext) -> Result<Input, SettingError> {
-        context.claim("listen", Claim::Listen(self.listen.0));
+        context.claim("listen", Claim::Listen(flowctl_plugin::net::Transport::Tcp, self.listen.0));
         Ok(Input::reader(Idle))
     }
 }

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use flowctl_event::template::TemplateError;
 
+use crate::net::Transport;
+
 /// A setting's place within a component: keys, and list indexes as decimal text.
 pub type KeyPath = Vec<String>;
 
@@ -41,13 +43,12 @@ impl SettingError {
 /// Something that only one component in a runner may have.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Claim {
-    Listen(SocketAddr),
+    Listen(Transport, SocketAddr),
     /// A folder whose files the component renames, deletes or owns.
     Folder(PathBuf),
 }
 
 /// What a plugin may use while it is built, and the record of what it used.
-#[derive(Debug)]
 pub struct BuildContext {
     folder: PathBuf,
     /// Copies to read in place of the files on disk, when a last good version is rebuilt.
@@ -55,6 +56,8 @@ pub struct BuildContext {
     pub claims: Vec<(KeyPath, Claim)>,
     /// The files read, with their content. A change to one counts as an edit of the component.
     pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// Like `files`, but no copy of these is ever stored.
+    pub secret_files: Vec<(PathBuf, Vec<u8>)>,
 }
 
 impl BuildContext {
@@ -65,6 +68,7 @@ impl BuildContext {
             copies: BTreeMap::new(),
             claims: Vec::new(),
             files: Vec::new(),
+            secret_files: Vec::new(),
         }
     }
 
@@ -82,16 +86,37 @@ impl BuildContext {
         self.claims.push((key_path(key), claim));
     }
 
-    /// Reads a script, certificate or the like, and has the runner watch it.
+    /// Reads a script or the like, has the runner watch it, and keeps a copy with the last good
+    /// version of the pipeline.
     pub fn read_file(
         &mut self,
         key: &str,
         path: impl AsRef<Path>,
     ) -> Result<Vec<u8>, SettingError> {
+        self.read_file_as(key, path.as_ref(), |_| false)
+    }
+
+    /// Reads a private key or the like, and has the runner watch it. No copy is kept.
+    pub fn read_secret_file(
+        &mut self,
+        key: &str,
+        path: impl AsRef<Path>,
+    ) -> Result<Vec<u8>, SettingError> {
+        self.read_file_as(key, path.as_ref(), |_| true)
+    }
+
+    pub(crate) fn read_file_as(
+        &mut self,
+        key: &str,
+        path: &Path,
+        is_secret: fn(&[u8]) -> bool,
+    ) -> Result<Vec<u8>, SettingError> {
         let path = self.path(path);
         let content = self.copies.get(&path).cloned().map_or_else(|| std::fs::read(&path), Ok);
         // A missing file is watched too, so that creating it cures the pipeline.
-        self.files.push((path.clone(), content.as_ref().cloned().unwrap_or_default()));
+        let seen = content.as_ref().cloned().unwrap_or_default();
+        let record = if is_secret(&seen) { &mut self.secret_files } else { &mut self.files };
+        record.push((path.clone(), seen));
         content.map_err(|error| {
             SettingError::new(key, format_args!("cannot read {}: {error}", path.display()))
         })

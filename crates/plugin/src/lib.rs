@@ -7,6 +7,7 @@
 mod build;
 mod committing;
 mod interceptor;
+pub mod net;
 mod position;
 mod protocol;
 mod registry;
@@ -24,7 +25,7 @@ pub use interceptor::{
     CancelFlag, Intercepted, Interceptor, OnInvalid, Rejection, thread_cpu_time,
 };
 pub use position::{Position, PositionChange, Positions};
-pub use protocol::{ConnectionState, Decoded, Protocol, Stream};
+pub use protocol::{ConnectionState, DatagramProtocol, Decoded, Protocol, Stream};
 pub use registry::{Catalog, Entry, Plugin, Registry};
 pub use report::{InputStatus, Problem, Redactor, Reporter};
 pub use sink::{Output, Sink};

@@ -2,7 +2,7 @@ use std::any::Any;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use flowctl_event::Batch;
+use flowctl_event::{Batch, Span};
 
 use crate::{Reporter, Result};
 
@@ -20,6 +20,18 @@ pub trait Protocol: Send + Sync + 'static {
         state: &mut ConnectionState,
         reporter: &Reporter,
     ) -> Result<Decoded>;
+
+    /// Whether a part of a request is of no use. If so, [`Stream::Crowded`] comes only once the
+    /// sender has all but stopped.
+    fn needs_whole_requests(&self) -> bool {
+        false
+    }
+}
+
+/// Turns UDP datagrams into a batch.
+pub trait DatagramProtocol: Send + Sync + 'static {
+    /// Each datagram is a span of `data`, less any LF at its end, and one LF follows each span.
+    fn decode(&self, data: BytesMut, datagrams: Vec<Span>, reporter: &Reporter) -> Batch;
 }
 
 /// Why [`Protocol::decode`] is called.
@@ -40,6 +52,11 @@ pub struct Decoded {
     pub batch: Option<Batch>,
     /// Sent once the batch, and all before it, are committed.
     pub reply: Bytes,
+    /// With this, a batch waits only a few seconds for room. If it finds none, no part of it is
+    /// taken, and this is sent in place of `reply`.
+    pub reply_if_full: Option<Bytes>,
+    /// Reads no more, and closes the connection after the reply.
+    pub close: bool,
     /// Asks for a call with [`Stream::Quiet`] if nothing arrives for this long.
     pub wake_after: Option<Duration>,
 }

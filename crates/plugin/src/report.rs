@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 /// How often a lasting problem is logged again.
 const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
+/// How many warnings that senders can provoke are logged in one such interval.
+const SPARING_WARNINGS: u32 = 10;
 
 /// Rewrites a message so that it shows references in place of their values.
 pub type Redactor = Arc<dyn Fn(&str) -> String + Send + Sync>;
@@ -43,6 +45,8 @@ struct Shared {
     /// The present problem, and when it was last logged.
     problem: Mutex<Option<(Problem, Instant)>>,
     inputs: Mutex<Option<InputLister>>,
+    /// When the present interval of sparing warnings began, and how many came in it.
+    warnings: Mutex<(Instant, u32)>,
 }
 
 impl Reporter {
@@ -56,6 +60,7 @@ impl Reporter {
             counters: Mutex::default(),
             problem: Mutex::default(),
             inputs: Mutex::default(),
+            warnings: Mutex::new((Instant::now(), 0)),
         }))
     }
 
@@ -77,6 +82,26 @@ impl Reporter {
 
     pub fn warn(&self, message: impl Display) {
         tracing::warn!("{}", self.line(message));
+    }
+
+    /// Warns of something that a sender can make happen at will. Only a few a minute are logged.
+    pub fn warn_sparingly(&self, message: impl Display) {
+        let (since, seen) = &mut *self.0.warnings.lock();
+        if since.elapsed() >= REMINDER_INTERVAL {
+            (*since, *seen) = (Instant::now(), 0);
+        }
+        *seen = seen.saturating_add(1);
+        if *seen < SPARING_WARNINGS {
+            self.warn(message);
+        } else if *seen == SPARING_WARNINGS {
+            self.warn(format_args!("{message} (for up to a minute, more are only counted)"));
+        }
+    }
+
+    /// Counts one thing that went wrong, and warns of it sparingly.
+    pub fn incident(&self, counter: &'static str, message: impl Display) {
+        self.count(counter, 1);
+        self.warn_sparingly(message);
     }
 
     /// Says that the component is not working. The log gets a line now and a reminder now and then.

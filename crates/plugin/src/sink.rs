@@ -28,6 +28,11 @@ pub trait Sink: Send + 'static {
     /// The future may be dropped at any point; the sink is then dropped too.
     async fn write(&mut self, batch: &Batch) -> Result<Vec<Rejection>>;
 
+    /// For `validate --connect`: tries the destination, and delivers and changes nothing.
+    async fn check(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Called before a clean stop or replacement, under a deadline.
     async fn close(&mut self) {}
 }

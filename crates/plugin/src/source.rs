@@ -1,18 +1,18 @@
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use flowctl_event::Batch;
 
-use crate::{PositionChange, Positions, Protocol, Reporter, Result};
+use crate::net::Listener;
+use crate::{PositionChange, Positions, Reporter, Result};
 
 /// What a source plugin builds.
 #[derive(Clone)]
 pub enum Input {
     /// The source does its own reading.
     Reader(Arc<dyn Source>),
-    /// The runtime owns a TCP socket and its connections, so that they outlive any edit.
-    Listener { address: SocketAddr, protocol: Arc<dyn Protocol> },
+    /// The runtime owns the socket. [`listener_settings!`](crate::listener_settings) builds this.
+    Listener(Arc<Listener>),
 }
 
 impl Input {

@@ -18,6 +18,7 @@
 //! assert_exactly_once(&sandbox.read("out/web.log"), 0..sent.count);
 //! ```
 
+mod certificates;
 pub mod conformance;
 pub mod flume;
 mod numbered;
@@ -29,6 +30,7 @@ mod status;
 mod traffic;
 mod wait;
 
+pub use certificates::{Authority, Identity, TlsStream};
 pub use numbered::{Audit, assert_exactly_once, count_lines, numbered_line, numbered_lines};
 pub use ports::{connect, free_address, free_port};
 pub use process::Process;

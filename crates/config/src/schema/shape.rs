@@ -93,7 +93,9 @@ impl<'a> Shape<'a> {
         let by_format = self.keyword("format").find_map(|format| match format.as_str()? {
             "size" => Some("1MiB"),
             "time-span" => Some("1s"),
-            "listen-address" => Some("127.0.0.1:1"),
+            "listen-address" | "host-port" => Some("127.0.0.1:1"),
+            "address-range" => Some("127.0.0.1"),
+            "http-url" => Some("https://127.0.0.1:1/"),
             "regular-expression" => Some("(?<x>x)"),
             _ => None,
         });

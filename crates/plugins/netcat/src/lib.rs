@@ -1,4 +1,4 @@
-//! The netcat source: lines over TCP.
+//! The netcat source: lines over TCP or UDP.
 
 use std::sync::Arc;
 
@@ -6,38 +6,38 @@ use bytes::BytesMut;
 use flowctl_codec::framing::{
     Encoding, Flush, Framer, Framing, LINES_SPLIT, MaxLineSize, Multiline,
 };
-use flowctl_plugin::settings::ListenAddress;
+use flowctl_plugin::event::{Batch, Span};
+use flowctl_plugin::net::{Service, Transport};
 use flowctl_plugin::{
-    BuildContext, Claim, ConnectionState, Decoded, Input, Plugin, Protocol, Registry, Reporter,
-    Result, SettingError, Stream,
+    BuildContext, ConnectionState, DatagramProtocol, Decoded, Input, Plugin, Protocol, Registry,
+    Reporter, Result, SettingError, Stream, listener_settings,
 };
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 pub fn register(registry: &mut Registry) {
     registry.source::<Netcat>();
 }
 
-/// Listens on a TCP port and makes an event of each line.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Netcat {
-    /// The IP address and port to listen on, such as `127.0.0.1:5555`.
-    listen: ListenAddress,
-    /// Answers each line with `OK` once it is committed. Turn this on only for senders that read
-    /// the answers: one that closes with answers unread resets the connection and loses its last
-    /// lines.
-    #[serde(default)]
-    ack: bool,
-    /// A longer line is split into several events and counted in `lines_split`.
-    #[serde(default)]
-    max_line_size: MaxLineSize,
-    /// The senders' encoding, such as `gbk` or `utf-16`, which is converted to UTF-8. With
-    /// `utf-8`, all bytes pass unchanged.
-    #[serde(default)]
-    encoding: Encoding,
-    /// Joins lines into one event, such as a message and its stack trace.
-    multiline: Option<Multiline>,
+listener_settings! {
+    /// Listens on a TCP or UDP port and makes an event of each line.
+    struct Netcat {
+        /// With `udp`, the end of a datagram ends a line too.
+        #[serde(default)]
+        protocol: Transport,
+        /// Answers each line with `OK` once it is committed. Turn this on only for senders that read
+        /// the answers: one that closes with answers unread resets the connection and loses its last
+        /// lines.
+        #[serde(default)]
+        ack: bool,
+        /// A longer line is split into several events and counted in `lines_split`.
+        #[serde(default)]
+        max_line_size: MaxLineSize,
+        /// The senders' encoding, such as `gbk` or `utf-16`, which is converted to UTF-8. With
+        /// `utf-8`, all bytes pass unchanged.
+        #[serde(default)]
+        encoding: Encoding,
+        /// Joins lines into one event, such as a message and its stack trace.
+        multiline: Option<Multiline>,
+    }
 }
 
 impl Plugin for Netcat {
@@ -45,10 +45,17 @@ impl Plugin for Netcat {
     type Built = Input;
 
     fn build(self, context: &mut BuildContext) -> Result<Input, SettingError> {
-        let ListenAddress(address) = self.listen;
-        context.claim("listen", Claim::Listen(address));
-        let framing = Framing::new(self.max_line_size, self.encoding, self.multiline)?;
-        Ok(Input::Listener { address, protocol: Arc::new(Lines { framing, ack: self.ack }) })
+        let framing = Framing::new(self.max_line_size, self.encoding, self.multiline.clone())?;
+        self.protocol.refuse_over_udp(&[
+            ("ack", self.ack),
+            ("multiline", self.multiline.is_some()),
+            ("encoding", Framer::new(&framing).is_utf16()),
+        ])?;
+        let lines = Arc::new(Lines { framing, ack: self.ack });
+        match self.protocol {
+            Transport::Tcp => self.listener(context, Service::Tcp(lines)),
+            Transport::Udp => self.listener(context, Service::Udp(lines)),
+        }
     }
 }
 
@@ -87,6 +94,14 @@ impl Protocol for Lines {
     }
 }
 
+impl DatagramProtocol for Lines {
+    fn decode(&self, mut data: BytesMut, _: Vec<Span>, reporter: &Reporter) -> Batch {
+        // Starting past the head, since a byte-order mark would decide for other senders too.
+        let mut framer = Framer::resume(&self.framing, 1, &[]);
+        framer.take(&mut data, Flush::Everything, reporter).map_or_else(Batch::empty, |it| it.batch)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -103,7 +118,8 @@ mod tests {
             ("e\nf", Stream::Closed, "e f", "OK\nOK\n"),
         ] {
             input.extend_from_slice(bytes.as_bytes());
-            let decoded = protocol.decode(&mut input, stream, &mut state, &reporter).unwrap();
+            let decoded =
+                Protocol::decode(&protocol, &mut input, stream, &mut state, &reporter).unwrap();
             let batch = decoded.batch.unwrap();
             assert_eq!(batch.bodies().collect::<Vec<_>>().join(&b' '), bodies.as_bytes());
             assert_eq!(decoded.reply, reply);

@@ -15,7 +15,7 @@ use super::{Graph, RunningPipeline, RunningSource, consumers, former_labels, lab
 use crate::dead_letter;
 use crate::delivery::Outflow;
 use crate::plan::{Action, Kind, PipelineChange, Plan};
-use crate::source::{Binding, Inlet, Reading, Wiring};
+use crate::source::{Binding, Inlet, Reading, SocketKey, Wiring};
 
 /// Changes to stored names and options. They are in effect already, and on their way to disk.
 #[derive(Default)]
@@ -198,11 +198,11 @@ impl Graph {
         }
     }
 
-    fn bindings(&self) -> BTreeMap<std::net::SocketAddr, Binding> {
+    fn bindings(&self) -> BTreeMap<SocketKey, Binding> {
         let binding = |source: &RunningSource| match &source.spec.input {
-            Input::Listener { address, protocol } if !self.once => Some((
-                *address,
-                Binding { inlet: source.inlet.clone(), protocol: protocol.clone() },
+            Input::Listener(listener) if !self.once => Some((
+                SocketKey::of(listener),
+                Binding { inlet: source.inlet.clone(), listener: listener.clone() },
             )),
             _ => None,
         };

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use flowctl_channel::{ChannelStats, Label};
+use flowctl_plugin::Input;
+use flowctl_plugin::net::Transport;
 
 use super::retire::Phase;
 use super::{Graph, RunningPipeline};
@@ -46,7 +48,7 @@ impl Graph {
     fn status_of(&self, running: &RunningPipeline) -> PipelineStatus {
         let sources = running.sources.iter().map(|(name, source)| {
             let component = &source.inlet.component;
-            let listens = matches!(source.spec.input, flowctl_plugin::Input::Listener { .. });
+            let listens = matches!(&source.spec.input, Input::Listener(it) if it.service.transport() == Transport::Tcp);
             let status = SourceStatus {
                 activity: component.activity(source.spec.kind),
                 ledger: source.inlet.ledger(),

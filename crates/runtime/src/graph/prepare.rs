@@ -1,20 +1,19 @@
 //! The first step of a reload: all that can fail, with nothing that runs disturbed.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use flowctl_channel::{ChannelOptions, Label};
 use flowctl_config::{ChannelKind, Diagnostic, Pipeline};
 use flowctl_plugin::Input;
-use tokio::net::TcpListener;
 use tokio::time::timeout;
 
 use super::{Graph, channel_names, former_labels, label};
 use crate::delivery::Outflow;
 use crate::files::Wanted;
 use crate::plan::{Action, Kind, PipelineChange, Pipelines, Plan};
+use crate::source::{Bound, SocketKey};
 
 /// How long a channel's directory may take to answer.
 const DIRECTORY_DEADLINE: Duration = Duration::from_secs(5);
@@ -35,7 +34,7 @@ pub struct Prepared {
 
 #[derive(Default)]
 pub(super) struct Resources {
-    pub listeners: BTreeMap<SocketAddr, TcpListener>,
+    pub listeners: BTreeMap<SocketKey, Bound>,
     /// By pipeline and name, for each pipeline that is touched.
     pub channels: BTreeMap<String, BTreeMap<String, Outflow>>,
 }
@@ -77,13 +76,14 @@ impl Graph {
         let refuse =
             |key: &[&str], cause: String| Diagnostic::at(spec, key, (spec.redactor)(&cause));
         for (name, source) in spec.sources.iter().filter(|_| !self.once) {
-            let Input::Listener { address, .. } = source.input else { continue };
-            if !resources.listeners.contains_key(&address) {
-                let bound = self.sockets.prepare(address);
+            let Input::Listener(listener) = &source.input else { continue };
+            let key = SocketKey::of(listener);
+            if !resources.listeners.contains_key(&key) {
+                let bound = self.sockets.prepare(key);
                 let bound = bound.map_err(|error| {
                     refuse(&["sources", name, "listen"], format!("cannot listen here: {error}"))
                 })?;
-                resources.listeners.extend(bound.map(|listener| (address, listener)));
+                resources.listeners.extend(bound.map(|bound| (key, bound)));
             }
         }
         for name in channel_names(spec).filter(|_| depth == Depth::Full) {

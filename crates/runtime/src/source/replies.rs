@@ -8,12 +8,12 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 use flowctl_channel::Intake;
 use flowctl_plugin::Reporter;
-use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::socket::Port;
+use super::port::Port;
+use super::wire::Wire;
 
 /// How many bytes of replies one socket keeps for senders that do not read them.
 const UNSENT_LIMIT: usize = 16 << 20;
@@ -30,10 +30,10 @@ pub struct Replies {
 }
 
 impl Replies {
-    pub fn start(stream: Arc<TcpStream>, port: Arc<Port>, reporter: Reporter) -> Self {
+    pub fn start(wire: Arc<Wire>, port: Arc<Port>, reporter: Reporter) -> Self {
         // The queue is as long as the commits in flight, which the channels bound.
         let (queue, waiting) = mpsc::unbounded_channel();
-        let outbox = Outbox { stream, port, unsent: BytesMut::new() };
+        let outbox = Outbox { wire, port, unsent: BytesMut::new() };
         Self { queue, task: AbortOnDropHandle::new(tokio::spawn(outbox.run(waiting, reporter))) }
     }
 
@@ -54,7 +54,7 @@ impl Replies {
 }
 
 struct Outbox {
-    stream: Arc<TcpStream>,
+    wire: Arc<Wire>,
     port: Arc<Port>,
     unsent: BytesMut,
 }
@@ -65,17 +65,17 @@ impl Outbox {
         mut waiting: mpsc::UnboundedReceiver<(Commit, Bytes)>,
         reporter: Reporter,
     ) {
-        let stream = self.stream.clone();
+        let wire = self.wire.clone();
         let mut next = None;
         let mut open = true;
-        while open || !self.unsent.is_empty() {
+        while open || self.is_behind() {
             tokio::select! {
                 biased;
                 reply = committed(&mut next, &mut waiting), if open => match reply {
                     Some(reply) => self.push(&reply),
                     None => open = false,
                 },
-                _ = stream.writable(), if !self.unsent.is_empty() => {}
+                _ = wire.tcp.writable(), if self.is_behind() => {}
             }
             if self.flush().is_err() {
                 return;
@@ -89,14 +89,18 @@ impl Outbox {
         }
     }
 
+    fn is_behind(&self) -> bool {
+        !self.unsent.is_empty() || self.wire.has_unsent()
+    }
+
     fn push(&mut self, reply: &[u8]) {
         self.unsent.extend_from_slice(reply);
         self.port.unsent_replies.fetch_add(reply.len(), Ordering::Relaxed);
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        while !self.unsent.is_empty() {
-            match self.stream.try_write(&self.unsent) {
+        while self.is_behind() {
+            match self.wire.try_write(&self.unsent) {
                 Ok(sent) => {
                     self.unsent.advance(sent);
                     self.port.unsent_replies.fetch_sub(sent, Ordering::Relaxed);

@@ -14,9 +14,10 @@ use flowctl_plugin::{CancelFlag, PositionChange, Stopped, unblock};
 use parking_lot::Mutex;
 pub use reroute::Rerouted;
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::reached;
 use crate::component::Component;
 use crate::dead_letter::DeadLetters;
 use crate::delivery::Writer;
@@ -134,13 +135,35 @@ impl Inlet {
         stop: &CancellationToken,
         when_stopped: WhenStopped,
     ) -> Result<u64, Stopped> {
+        self.submit_within(None, batch, changes, stop, when_stopped).await
+    }
+
+    /// Submits what a listener received. `None` if it found no room within `patience`.
+    pub async fn offer(&self, batch: Batch, patience: Option<Duration>) -> Option<u64> {
+        let (stop, when_stopped) = (&self.closing, WhenStopped::Overdraw);
+        self.submit_within(patience, batch, Vec::new(), stop, when_stopped).await.ok()
+    }
+
+    /// `patience` bounds a pause and the wait for room, but not the interceptors' work.
+    async fn submit_within(
+        &self,
+        patience: Option<Duration>,
+        batch: Batch,
+        changes: Vec<PositionChange>,
+        stop: &CancellationToken,
+        when_stopped: WhenStopped,
+    ) -> Result<u64, Stopped> {
+        let impatient = || reached(patience.map(|patience| Instant::now() + patience));
         // A source that always has input would otherwise keep its thread from the sinks it wakes.
         tokio::task::yield_now().await;
         let gives_up = || stop.is_cancelled() && when_stopped == WhenStopped::GiveUp;
         loop {
             if *self.component.paused.borrow() {
                 let mut paused = self.component.paused.subscribe();
-                stop.run_until_cancelled(paused.wait_for(|paused| !paused)).await;
+                tokio::select! {
+                    _ = stop.run_until_cancelled(paused.wait_for(|paused| !paused)) => {}
+                    () = impatient() => return Err(Stopped),
+                }
             }
             let mut rewired = pin!(self.rewired.notified());
             let wiring = self.wiring.load_full();
@@ -162,6 +185,7 @@ impl Inlet {
                     WhenStopped::GiveUp => return Err(Stopped),
                     WhenStopped::Overdraw => parts.iter().map(overdraw).collect(),
                 },
+                () = impatient() => return Err(Stopped),
             };
             let mut ledger = self.ledger.lock();
             ledger.received += batch.len() as u64;
