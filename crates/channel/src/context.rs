@@ -7,13 +7,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed, O
 use flowctl_disk::{Disk, Open};
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::runtime::Handle;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
 use crate::format::slots::SlotFile;
 use crate::{Error, Result};
 
 /// Space kept back for the small files, since no segment can be deleted until they are saved.
 const SPARE_LEN: usize = 1 << 20;
+/// Each sync takes a thread, and hundreds of busy channels must not take one each.
+const PARALLEL_SYNCS: usize = 16;
 
 /// The names in a data directory.
 #[derive(Clone)]
@@ -69,6 +71,8 @@ pub struct Context {
     pub run: u32,
     pub runtime: Handle,
     pub weights: Arc<Weights>,
+    /// Turns at writing and syncing segments in the data directory.
+    pub sync_turns: Semaphore,
     /// Tells the janitor that there is something to save soon.
     pub chores: Notify,
     /// Tells the janitor that some channel should not wait.
@@ -89,6 +93,7 @@ impl Context {
             run,
             runtime: Handle::current(),
             weights: Arc::default(),
+            sync_turns: Semaphore::new(PARALLEL_SYNCS),
             chores: Notify::new(),
             urgent_chores: Notify::new(),
             starved: AtomicBool::new(false),

@@ -19,6 +19,8 @@ const PENDING_FLOOR: usize = 64 << 10;
 /// What one channel, and all together, may keep for readers after it is committed.
 const CACHE_LIMIT: usize = 8 << 20;
 const CACHE_STORE_LIMIT: usize = 12 << 20;
+/// A reader this far behind would not get to a batch before it is evicted, so none is kept for it.
+pub const OUT_OF_REACH: u64 = (PENDING_LIMIT + CACHE_LIMIT) as u64;
 
 #[derive(Clone)]
 pub struct Entry {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::entries::{Entry, Recent, Volatile};
+use super::entries::{Entry, OUT_OF_REACH, Recent, Volatile};
 use super::saved::{Description, Saved};
 use super::upkeep::Barrier;
 use super::{ChannelStats, Exit};
@@ -187,7 +187,10 @@ impl Queue {
 
     pub fn refresh_cache(&mut self) {
         self.recent.cache_through(self.synced.min(self.visible()));
-        self.recent.evict_through(self.read.max(self.cursor));
+        let read = self.read.max(self.cursor);
+        let unread = self.stored.within(read, Place::MAX).next().map_or(self.end, |it| it.start);
+        let is_behind = unread.run < self.end.run || self.end.bytes - unread.bytes > OUT_OF_REACH;
+        self.recent.evict_through(if is_behind { Place::MAX } else { read });
     }
 
     /// Moves the cursor, and returns the receipts now due.

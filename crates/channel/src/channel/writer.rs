@@ -81,7 +81,11 @@ impl Channel {
     /// by all that arrived during the one before.
     async fn fill(&self, target: &Arc<Target>) -> Result<()> {
         let (mut synced, mut written) = (target.segment.end, target.segment.end);
+        // A volume of its own that hangs must not keep the other channels from their turns.
+        let takes_turns = target.segment.folder() == self.0.folder_in(None);
         loop {
+            let _turn =
+                if takes_turns { self.0.context.sync_turns.acquire().await.ok() } else { None };
             let entries = self.0.next_entries(&target.segment, written, 0);
             let end = entries.last().map_or(written, |entry| entry.stretch.end);
             if end == synced {

@@ -132,7 +132,9 @@ mod tests {
         bytes
     }
 
-    fn events(batch: &Batch) -> Vec<(&[u8], Vec<(&str, &[u8])>)> {
+    type Event<'a> = (&'a [u8], Vec<(&'a str, &'a [u8])>);
+
+    fn events(batch: &Batch) -> Vec<Event<'_>> {
         (0..batch.len()).map(|row| (batch.body(row), batch.headers_of(row).collect())).collect()
     }
 

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use flowctl_channel::{ChannelOptions, Error, Store};
 use flowctl_disk::sim::SimDisk;
+use flowctl_plugin::PositionChange;
 
 use crate::support::*;
 
@@ -170,4 +171,30 @@ async fn unused_channels_and_an_idle_store_cost_no_io() {
     let steps = sim.steps();
     rest().await;
     assert_eq!(sim.steps(), steps);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_carries_only_the_positions_that_changed() {
+    let sim = SimDisk::new(1);
+    let store = boot(&sim).await;
+    let (queue, source) = (channel(&store, "c", file(1 << 20)).await, intake(&store, "s"));
+    let change = &moved_to(1)[0];
+    let many = (0..100_000).map(|key| PositionChange { key: key.to_string(), ..change.clone() });
+    source.checkpoint(many.collect()).await.unwrap();
+    send(&source, &[&queue], 0..1).await;
+    assert!(queue.stats().queued_bytes < 200);
+    assert_eq!(intake(&boot(&sim).await, "s").positions().len(), 100_001);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_commits_in_more_channels_than_can_sync_at_once() {
+    let store = boot(&SimDisk::new(1)).await;
+    let mut channels = Vec::new();
+    for index in 0..50 {
+        channels.push(channel(&store, &index.to_string(), file(1 << 20)).await);
+    }
+    send(&intake(&store, "s"), &channels.iter().collect::<Vec<_>>(), 0..3).await;
+    for channel in &channels {
+        assert_eq!(drain(channel).await, list(0..3));
+    }
 }

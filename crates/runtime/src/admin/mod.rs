@@ -48,8 +48,9 @@ impl Replies {
 
     /// Never waits for a slow listener, and fails once there is none.
     fn progress(&self, done: u64, total: u64) -> Result<(), Error> {
-        match self.0.as_ref().map(|sender| sender.try_send(Reply::Progress { done, total })) {
-            Some(Err(mpsc::error::TrySendError::Closed(_))) => Err(Error::Interrupted),
+        let Some(sender) = &self.0 else { return Ok(()) };
+        match sender.try_send(Reply::Progress { done, total }) {
+            Err(mpsc::error::TrySendError::Closed(_)) => Err(Error::Interrupted),
             _ => Ok(()),
         }
     }

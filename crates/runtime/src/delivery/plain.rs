@@ -1,6 +1,6 @@
 //! Drives an at-least-once sink: a write at a time, each confirmed when it returns.
 
-use flowctl_event::{Batch, BatchBuilder};
+use flowctl_event::Batch;
 use flowctl_plugin::{Feed, Mark, Parcel, Rejection, Result, Sink};
 
 /// Batches lighter than this are joined, so that a backlog of them is not a round trip each.
@@ -37,17 +37,7 @@ fn writes(parcels: &[Parcel]) -> impl Iterator<Item = &[Parcel]> {
 }
 
 fn join(parcels: &[Parcel]) -> Batch {
-    match parcels {
-        [] => Batch::empty(),
-        [only] => only.batch.clone(),
-        [first, ..] => {
-            let mut joined = BatchBuilder::default();
-            for Parcel { batch, .. } in parcels {
-                (0..batch.len()).for_each(|row| _ = joined.copy(batch, row));
-            }
-            joined.finish().with_received_millis(first.batch.received_millis())
-        }
-    }
+    Batch::concat(parcels.iter().map(|parcel| &parcel.batch))
 }
 
 /// Makes dead letters of the rows that the sink rejected, which count from the start of the run.
