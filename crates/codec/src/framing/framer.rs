@@ -8,7 +8,8 @@ use flowctl_plugin::Reporter;
 
 use super::decode::Decoder;
 use super::lines::{Line, Lines, Unit};
-use super::{Framing, LINES_SPLIT, Multiline, RECORDS_SPLIT, UNDECODABLE_BYTES};
+use super::settings::Joining;
+use super::{Framing, LINES_SPLIT, RECORDS_SPLIT, UNDECODABLE_BYTES};
 
 /// What [`Framer::take`] hands out beyond the events that are certainly complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -195,15 +196,16 @@ impl Framer {
         &self,
         input: &[u8],
         lines: Lines,
-        multiline: &Multiline,
+        multiline: &Joining,
         found: &mut Found,
     ) -> Option<Record> {
         let mut decoder = Decoder::new(self.encoding);
+        let mut starts_record = multiline.start.matcher();
         let mut pending = self.pending;
         for line in lines {
             if let Some(record) = &mut pending {
                 let continues = !record.extent.is_cut
-                    && !multiline.start.is_match(decoder.decode(&input[line.start..line.end]));
+                    && !starts_record(decoder.decode(&input[line.start..line.end]));
                 let fits = record.lines < multiline.max_lines
                     && line.end - record.extent.start <= self.framing.0.max_size;
                 if continues && fits {

@@ -8,6 +8,7 @@ mod decode;
 mod framer;
 mod lines;
 mod settings;
+mod start;
 #[cfg(test)]
 mod tests;
 

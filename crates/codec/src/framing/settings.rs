@@ -6,6 +6,8 @@ use flowctl_plugin::settings::{Duration, HELP, Pattern, Size};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::start::RecordStart;
+
 /// The size at which a line is split.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(transparent)]
@@ -90,7 +92,14 @@ pub struct Framing(pub(super) Arc<Rules>);
 pub(super) struct Rules {
     pub max_size: usize,
     pub encoding: Encoding,
-    pub multiline: Option<Multiline>,
+    pub multiline: Option<Joining>,
+}
+
+#[derive(Debug)]
+pub(super) struct Joining {
+    pub start: RecordStart,
+    pub timeout: std::time::Duration,
+    pub max_lines: usize,
 }
 
 impl Framing {
@@ -105,6 +114,12 @@ impl Framing {
             let message = format!("`max_line_size` must be from {least} to {most}");
             return Err(SettingError::new("max_line_size", message));
         }
+        let compile = |Multiline { start, timeout, max_lines }| {
+            let start = RecordStart::new(start.as_str())
+                .map_err(|error| SettingError::new("multiline.start", error))?;
+            Ok(Joining { start, timeout: timeout.0, max_lines })
+        };
+        let multiline = multiline.map(compile).transpose()?;
         Ok(Self(Arc::new(Rules { max_size: size.0 as usize, encoding, multiline })))
     }
 
@@ -115,6 +130,6 @@ impl Framing {
 
     /// After how much silence a multiline record is complete, if lines are joined.
     pub fn timeout(&self) -> Option<std::time::Duration> {
-        self.0.multiline.as_ref().map(|multiline| multiline.timeout.0)
+        self.0.multiline.as_ref().map(|multiline| multiline.timeout)
     }
 }

@@ -6,6 +6,7 @@ mod file;
 mod fingerprint;
 mod globs;
 mod headers;
+mod offload;
 mod spooldir;
 mod taildir;
 mod watch;

@@ -51,11 +51,11 @@ impl Tailer {
             let present: HashSet<_> = present.collect();
             self.broken.retain(|file, _| present.contains(file));
         }
-        newcomers.sort_by_key(|newcomer| newcomer.stat.stamp.modified);
         // An archive is held against the file that it is made from, so that is admitted first.
-        let (archives, plain): (Vec<_>, _) =
-            newcomers.into_iter().partition(|new| names::uncompressed(&new.place.path).is_some());
-        for (group, are_archives) in [(plain, false), (archives, true)] {
+        let is_archive = |new: &mut Newcomer| names::uncompressed(&new.place.path).is_some();
+        newcomers.sort_unstable_by_key(|newcomer| newcomer.stat.stamp.modified);
+        let archives = newcomers.extract_if(.., is_archive).collect();
+        for (group, are_archives) in [(newcomers, false), (archives, true)] {
             if !group.is_empty() {
                 self.admit_group(group, &self.known(are_archives), first_look, obstacles);
             }

@@ -129,11 +129,9 @@ impl Log {
             name: (name != path).then(|| name.as_os_str().to_owned()),
             is_rotated: *is_rotated,
         };
-        Position {
-            name: path.to_string_lossy().into_owned(),
-            offset: self.offset,
-            detail: postcard::to_stdvec(&detail).expect("numbers and bytes always serialize"),
-        }
+        let mut detail = postcard::to_stdvec(&detail).expect("numbers and bytes always serialize");
+        detail.shrink_to_fit();
+        Position { name: path.to_string_lossy().into_owned(), offset: self.offset, detail }
     }
 
     /// The first line tells apart files that had one inode where birth times are not kept.

@@ -17,7 +17,7 @@ pub struct Logs {
     /// Missing logs stay in here, since their file may only have been overlooked.
     by_inode: HashMap<Inode, LogId>,
     by_path: HashMap<Arc<Path>, LogId>,
-    unsaved: HashSet<LogId>,
+    unsaved: BTreeSet<LogId>,
     pub turns: Turns,
     pub board: Board<LogId>,
     /// The progress of `--once` counts them, but in `status` they would crowd out the rest.
@@ -129,18 +129,22 @@ impl Logs {
         self.unsaved.insert(id);
     }
 
-    pub fn has_unsaved(&self) -> bool {
-        !self.unsaved.is_empty()
+    pub fn unsaved(&self) -> usize {
+        self.unsaved.len()
     }
 
     /// What changed since the last call. These must be saved together: a survey's changes only
     /// make sense as a whole.
     pub fn changes(&mut self) -> Vec<PositionChange> {
+        self.some_changes(usize::MAX)
+    }
+
+    pub fn some_changes(&mut self, most: usize) -> Vec<PositionChange> {
         let change = |id: LogId| PositionChange {
             key: id.key(),
             position: self.all.get(&id).map(|log| log.position()),
         };
-        std::mem::take(&mut self.unsaved).into_iter().map(change).collect()
+        std::iter::from_fn(|| self.unsaved.pop_first()).take(most).map(change).collect()
     }
 
     /// Makes each file wait for what is now unread in its older, rotated forms. The archive that

@@ -24,11 +24,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flowctl_codec::framing::{Encoding, Framing, MaxLineSize, Multiline};
-use flowctl_event::HeaderName;
+use flowctl_event::{Batch, HeaderName};
 use flowctl_plugin::settings::Size;
 use flowctl_plugin::{
     BuildContext, Input, Outlet, Plugin, Result, SettingError, Source, SourceContext, async_trait,
-    unblock,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -37,9 +36,10 @@ use tokio::time::sleep;
 
 use self::start::StartAt;
 use self::tailer::Tailer;
-use crate::Parcel;
 use crate::globs::{Globs, Patterns};
 use crate::headers::FileHeaders;
+use crate::offload::offload;
+use crate::{FILES_PER_ROUND, Parcel};
 
 /// While a channel is full, changes to the files are taken in no more often than this.
 const BLOCKED_PACE: Duration = Duration::from_millis(10);
@@ -133,7 +133,12 @@ impl Source for Follower {
     async fn run(&self, context: SourceContext, outlet: &dyn Outlet) -> Result<()> {
         let (settings, is_new) = (self.0.clone(), context.is_new);
         let follow = async {
-            let (tailer, changes) = unblock(move || Tailer::start(settings, context)).await?;
+            let (mut tailer, patterns) = offload(move || Tailer::start(settings, context)).await?;
+            // A source is new until its checkpoint, so this much need not be saved as a whole.
+            while is_new && tailer.logs.unsaved() > FILES_PER_ROUND {
+                outlet.send(Batch::empty(), tailer.logs.some_changes(FILES_PER_ROUND)).await?;
+            }
+            let changes: Vec<_> = tailer.logs.changes().into_iter().chain(patterns).collect();
             if is_new || !changes.is_empty() {
                 outlet.checkpoint(changes).await?;
             }
@@ -183,7 +188,7 @@ async fn read(mut tailer: Box<Tailer>, rounds: mpsc::Sender<Vec<Parcel>>) -> Res
         let room = rounds.try_reserve().ok();
         let has_room = room.is_some();
         let round;
-        (round, tailer) = unblock(move || (tailer.step(has_room), tailer)).await;
+        (round, tailer) = offload(move || (tailer.step(has_room), tailer)).await;
         if let Some(room) = room.filter(|_| !round.is_empty()) {
             room.send(round);
         }

@@ -42,13 +42,11 @@ impl Tailer {
                 continue;
             };
             match Stat::at(&entry.path) {
-                // A file with several names keeps the one that it had, so those come first.
-                Ok(stat)
-                    if self.logs.with_inode(stat.inode).is_some_and(|log| log.place == place) =>
-                {
-                    self.claim(place, stat, &mut findings);
-                }
-                Ok(stat) => moved.push((place, stat)),
+                // A file with several names keeps the one that it had, so the others come last.
+                Ok(stat) => match self.logs.with_inode(stat.inode) {
+                    Some(log) if log.place.path != place.path => moved.push((place, stat)),
+                    _ => self.claim(place, stat, &mut findings),
+                },
                 Err(error) => self.note_failure(&place.name, &error, &mut findings.obstacles),
             }
         }

@@ -54,11 +54,12 @@ struct Poll {
 }
 
 impl Tailer {
-    /// Finds the files. The changes are to be saved before anything is read.
+    /// Finds the files. What that changes is to be saved before anything is read, together with
+    /// the patterns, which are returned if they differ from the last run's.
     pub fn start(
         settings: Arc<Settings>,
         context: SourceContext,
-    ) -> Result<(Box<Self>, Vec<PositionChange>)> {
+    ) -> Result<(Box<Self>, Option<PositionChange>)> {
         let SourceContext { positions, is_new, adoptable, once, data_dir_id, reporter } = context;
         let flume = settings.flume_positions.as_deref().filter(|_| is_new);
         let first_look = FirstLook {
@@ -104,9 +105,7 @@ impl Tailer {
             tailer.logs.mark_unsaved(id);
         }
         tailer.poll.due = Instant::now() + tailer.watch.poll_interval(Duration::ZERO);
-        let mut changes = tailer.logs.changes();
-        changes.extend(patterns_changed.then_some(patterns));
-        Ok((tailer, changes))
+        Ok((tailer, patterns_changed.then_some(patterns)))
     }
 
     /// Takes in the positions of logs that are not known yet, and returns those logs.
@@ -132,7 +131,7 @@ impl Tailer {
 
     /// Whether there is something to read or to save, given room.
     pub fn has_output(&self) -> bool {
-        self.logs.turns.has_ready() || self.logs.has_unsaved()
+        self.logs.turns.has_ready() || self.logs.unsaved() > 0
     }
 
     /// When there is next something to do that needs no room.
@@ -221,7 +220,7 @@ impl Tailer {
                 break;
             }
         }
-        if self.logs.has_unsaved() {
+        if self.logs.unsaved() > 0 {
             round.push((Batch::empty(), self.logs.changes()));
         }
         round

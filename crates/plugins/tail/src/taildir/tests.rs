@@ -92,8 +92,9 @@ impl World {
             data_dir_id: 0,
             reporter: Reporter::new("test"),
         };
-        let (tailer, changes) = Tailer::start(self.settings.clone(), context).unwrap();
-        changes.into_iter().for_each(|change| change.apply(&mut self.positions));
+        let (mut tailer, patterns) = Tailer::start(self.settings.clone(), context).unwrap();
+        let changes = tailer.logs.changes().into_iter().chain(patterns);
+        changes.for_each(|change| change.apply(&mut self.positions));
         self.tailer = Some(tailer);
     }
 
