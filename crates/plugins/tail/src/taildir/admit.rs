@@ -47,9 +47,8 @@ impl Tailer {
         obstacles: &mut Obstacles,
     ) {
         if !self.broken.is_empty() {
-            let present = newcomers.iter().map(|new| (new.stat.inode, new.stat.stamp));
-            let present: HashSet<_> = present.collect();
-            self.broken.retain(|file, _| present.contains(file));
+            let present: HashSet<_> = newcomers.iter().map(|new| new.stat.inode).collect();
+            self.broken.retain(|inode, _| present.contains(inode));
         }
         // An archive is held against the file that it is made from, so that is admitted first.
         let is_archive = |new: &mut Newcomer| names::uncompressed(&new.place.path).is_some();
@@ -139,11 +138,12 @@ impl Tailer {
         if missing.is_empty() {
             return Ok(Verdict::New);
         }
-        let file = (newcomer.stat.inode, newcomer.stat.stamp);
-        if let Some(note) = self.broken.get(&file) {
+        let Stat { inode, stamp, .. } = newcomer.stat;
+        let broken = self.broken.get(&inode);
+        if let Some((_, note)) = broken.filter(|(tried, _)| *tried == stamp) {
             return Ok(Verdict::Wait(note.clone()));
         }
-        if is_archive && newcomer.stat.stamp.modified.age() < RECHECK {
+        if broken.is_some() && stamp.modified.age() < RECHECK {
             for id in missing.iter().map(|log| log.id).collect::<Vec<_>>() {
                 let missing = self.logs.get_mut(id).and_then(|log| log.identity.missing.as_mut());
                 missing.into_iter().for_each(|missing| missing.since = FileTime::now());
@@ -155,7 +155,7 @@ impl Tailer {
             Ok(comparison) if comparison.fits.is_empty() => Ok(Verdict::New),
             Ok(comparison) => Ok(Verdict::Heir(comparison)),
             Err(error) if error.raw_os_error().is_none() => {
-                self.broken.insert(file, Note::from(&error));
+                self.broken.insert(inode, (stamp, Note::from(&error)));
                 Err(error)
             }
             Err(error) => Err(error),

@@ -32,8 +32,8 @@ pub struct Tailer {
     pub watch: Watch,
     /// The targets of the links that match, and those links.
     pub links: HashMap<PathBuf, Arc<Path>>,
-    /// Archives that failed to decompress, which is not tried again until they change.
-    pub broken: HashMap<(Inode, Stamp), Note>,
+    /// Archives that failed to decompress, which is not tried again until they change and settle.
+    pub broken: HashMap<Inode, (Stamp, Note)>,
     /// One archive is read at a time, since each takes memory. The others wait in line.
     pub unpacking: Option<(LogId, Events)>,
     pub archives: VecDeque<LogId>,
