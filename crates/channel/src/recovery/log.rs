@@ -79,9 +79,9 @@ impl Log {
         let mut synced = segment.read_synced(&*file)?;
         let from = segment.start.max(self.record.settled);
         if file.metadata().doing("read", &segment.path)?.len > segment.offset(synced.max(from)) {
-            // Decide by what the disk holds, and will go on holding.
-            let settle = file.sync().and_then(|()| file.drop_cache());
-            settle.and_then(|()| disk.sync_dir(segment.folder())).doing("sync", &segment.path)?;
+            // Decide by what the disk holds, and will go on holding. The segment's name was synced
+            // before its first record was written.
+            file.sync().and_then(|()| file.drop_cache()).doing("sync", &segment.path)?;
             synced = synced.max(segment.read_synced(&*file)?);
         }
         let synced = synced.min(limit);
