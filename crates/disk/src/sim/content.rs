@@ -12,7 +12,7 @@ const PAGE: usize = 64;
 #[derive(Default)]
 pub(super) struct Content {
     pub cached: Vec<u8>,
-    durable: Vec<u8>,
+    pub durable: Vec<u8>,
     /// The shortest that the file was cut to since its last sync.
     cut_to: Option<usize>,
     dirty: BTreeSet<usize>,

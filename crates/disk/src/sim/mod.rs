@@ -37,6 +37,16 @@ impl fmt::Display for SyncSite {
     }
 }
 
+/// One call of a [`SyncSite`].
+#[derive(Clone, Copy, Debug)]
+pub struct SyncCall {
+    pub site: SyncSite,
+    /// The value of [`SimDisk::steps`] before it.
+    pub step: u64,
+    /// Whether anything was waiting to be made durable.
+    pub had_work: bool,
+}
+
 /// What goes wrong while a process lives.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Faults {
@@ -62,7 +72,7 @@ struct Machine {
     locked: BTreeSet<Inode>,
     steps: u64,
     fatal_step: Option<u64>,
-    sync_sites: BTreeSet<SyncSite>,
+    syncs: Vec<SyncCall>,
     skipped_sync: Option<SyncSite>,
 }
 
@@ -77,7 +87,7 @@ impl SimDisk {
             locked: BTreeSet::new(),
             steps: 0,
             fatal_step: None,
-            sync_sites: BTreeSet::new(),
+            syncs: Vec::new(),
             skipped_sync: None,
         })))
     }
@@ -131,9 +141,9 @@ impl SimDisk {
         self.0.lock().tree.used_bytes()
     }
 
-    /// Every site that has synced so far.
-    pub fn sync_sites(&self) -> BTreeSet<SyncSite> {
-        self.0.lock().sync_sites.clone()
+    /// The syncs since this was last called.
+    pub fn take_syncs(&self) -> Vec<SyncCall> {
+        std::mem::take(&mut self.0.lock().syncs)
     }
 
     /// Makes the syncs of one site succeed without doing anything.

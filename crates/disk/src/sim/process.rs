@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::content::Content;
 use super::tree::Inode;
-use super::{Machine, SyncSite};
+use super::{Machine, SyncCall, SyncSite};
 use crate::{File, FileSystem, Lock, Metadata, Open};
 
 #[derive(Clone)]
@@ -59,7 +59,8 @@ impl Process {
         let machine = &mut *self.enter()?;
         let of_folder = machine.tree.metadata(inode).is_dir;
         let site = SyncSite { location: Location::caller(), of_folder };
-        machine.sync_sites.extend(self.boot.map(|_| site));
+        let (step, had_work) = (machine.steps, machine.tree.has_unsynced(inode));
+        machine.syncs.extend(self.boot.map(|_| SyncCall { site, step, had_work }));
         let outcome = self.step(machine, machine.faults.sync);
         match (&outcome, machine.tree.content(inode)) {
             _ if machine.skipped_sync == Some(site) => {}

@@ -37,7 +37,6 @@ fn a_kill_keeps_unsynced_bytes_and_a_power_loss_drops_cuts_or_holes_them() {
 
 #[test]
 fn a_replacement_is_atomic_at_every_step_and_needs_both_its_syncs() {
-    let sites = with_old_file(0).0.sync_sites();
     let survives = |skipped: Option<SyncSite>, seed: u64| {
         let sim = SimDisk::new(seed);
         skipped.into_iter().for_each(|site| sim.skip_sync(site));
@@ -49,11 +48,12 @@ fn a_replacement_is_atomic_at_every_step_and_needs_both_its_syncs() {
         let done = replace(&NEW);
         sim.lose_power();
         let found = sim.observer().read(path()).unwrap_or_default();
-        (found == NEW || (!done && found == OLD), sim.sync_sites())
+        (found == NEW || (!done && found == OLD), sim.take_syncs())
     };
     assert!((0..200).all(|seed| survives(None, seed).0));
+    let sites: BTreeSet<_> = survives(None, 0).1.iter().map(|call| call.site).collect();
     assert_eq!(sites.len(), 3);
-    for site in survives(None, 0).1 {
+    for site in sites {
         assert!((0..200).any(|seed| !survives(Some(site), seed).0), "{site}");
     }
 }

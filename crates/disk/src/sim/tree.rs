@@ -25,6 +25,12 @@ struct Move {
     to: Option<Place>,
 }
 
+impl Move {
+    fn touches(&self, folder: Inode) -> bool {
+        self.from.iter().chain(&self.to).any(|(parent, _)| *parent == folder)
+    }
+}
+
 pub(super) struct Tree {
     /// By inode; `None` is a folder.
     nodes: Vec<Option<Content>>,
@@ -100,9 +106,16 @@ impl Tree {
         Ok(())
     }
 
+    pub fn has_unsynced(&self, inode: Inode) -> bool {
+        match &self.nodes[inode] {
+            Some(content) => content.cached != content.durable,
+            None => self.unsynced.iter().any(|change| change.touches(inode)),
+        }
+    }
+
     pub fn sync_folder(&mut self, folder: Inode) {
         for change in mem::take(&mut self.unsynced) {
-            if change.from.iter().chain(&change.to).any(|(parent, _)| *parent == folder) {
+            if change.touches(folder) {
                 self.unsynced.retain(|earlier| earlier.inode != change.inode);
                 self.store(change);
             } else {
