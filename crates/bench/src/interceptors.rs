@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use flowctl_plugin::event::{Batch, Column};
 use flowctl_plugin::{BuildContext, Interceptor, Registry};
+use flowctl_testkit::Process;
 use serde_json::{Value, json};
 
 use crate::input::access_line;
@@ -15,7 +16,7 @@ use crate::{Bench, Result, throughput};
 const EVENT_BYTES: usize = 200;
 /// What one read of a file gives.
 const BATCH_LEN: u64 = 1300;
-const SPELL: Duration = Duration::from_millis(300);
+const SPELL: Duration = Duration::from_millis(500);
 /// So fast that the cost can only be by the batch.
 const FREE: f64 = 1e9;
 
@@ -136,12 +137,13 @@ fn check(interceptor: &dyn Interceptor, input: &Batch) -> Result<()> {
     if unchanged || batch.is_empty() { Err("it did not do its work".into()) } else { Ok(()) }
 }
 
-/// Events a second.
+/// Events for each second of CPU time, which other load on the machine does not lengthen.
 fn time(interceptor: &dyn Interceptor, batch: &Batch) -> u64 {
-    let (start, mut events) = (Instant::now(), 0);
+    let process = Process(std::process::id());
+    let (start, before, mut events) = (Instant::now(), process.cpu_time(), 0);
     while start.elapsed() < SPELL {
         black_box(interceptor.intercept(black_box(batch)));
         events += batch.len();
     }
-    (events as f64 / start.elapsed().as_secs_f64()) as u64
+    (events as f64 / (process.cpu_time() - before).as_secs_f64()) as u64
 }
