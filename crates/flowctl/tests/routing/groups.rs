@@ -176,8 +176,8 @@ fn members_work_in_parallel_within_a_bounded_window() {
     scene.set("a.hung");
     let runner = scene.sandbox.start();
     Traffic::numbered(0..60_000).width(1000).send_to(scene.address).finish();
-    runner.wait_for_lines("out/b", 4000);
-    assert!(scene.lines("b") < 20_000);
+    runner.wait_for_lines("out/b", 2000);
+    assert!(scene.lines("b") < 12_000);
     assert_eq!(runner.status().channel("p/queue")["delivered"], 0);
 
     scene.clear("a.hung");

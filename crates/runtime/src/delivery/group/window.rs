@@ -10,7 +10,7 @@ use crate::component::Component;
 
 /// How far a group reads past its oldest unconfirmed batch. It bounds both the memory in use and
 /// what a crash repeats.
-const WINDOW_BYTES: usize = 16 << 20;
+const WINDOW_BYTES: usize = 8 << 20;
 
 /// Who delivered a batch, and the rows that it turned down.
 #[derive(Clone)]
