@@ -1,4 +1,5 @@
 //! The file and file_roll sinks, through the binary.
+#![allow(clippy::unwrap_used, reason = "helpers fail a test as its body does")]
 
 mod append;
 mod failures;
