@@ -45,11 +45,12 @@ fn rotations_while_stopped_are_caught_up_with_in_order() {
     for pattern in PATTERNS {
         let sandbox = tailing(pattern);
         started_with(&sandbox, 100).kill();
-        // The file that was being read is compressed by now, and two were never seen at all.
+        // The file that was being read is compressed by now, and three were never seen at all.
         sandbox.write("in/app.log.3.gz", gzip(numbered_lines(0..200)));
         remove(&sandbox, LOG);
         sandbox.write("in/app.log.2.gz", gzip(numbered_lines(200..300)));
-        sandbox.write("in/app.log.1", numbered_lines(300..400));
+        sandbox.write("in/app.log.1", numbered_lines(300..350));
+        sandbox.write("in/app.log-2026013110.backup", numbered_lines(350..400));
         sandbox.write(LOG, numbered_lines(400..500));
         finish(&sandbox, sandbox.start(), 500);
         assert_exactly_once(&sandbox.read(OUT), 0..500);

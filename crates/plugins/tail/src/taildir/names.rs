@@ -17,7 +17,10 @@ pub fn uncompressed(path: &Path) -> Option<PathBuf> {
 /// The path that a file had before it was rotated, if its name looks rotated.
 pub fn original(path: &Path) -> Option<PathBuf> {
     let plain = uncompressed(path);
-    let numbered = plain.as_deref().unwrap_or(path);
+    // Where the writer is quicker to create the new file, logrotate sets that aside under this name.
+    let set_aside =
+        path.extension().is_some_and(|it| it == "backup").then(|| path.with_extension(""));
+    let numbered = plain.as_deref().or(set_aside.as_deref()).unwrap_or(path);
     let name = match without_number(numbered.file_name()?, 1) {
         Some(name) => name.to_owned(),
         None => {
@@ -58,6 +61,7 @@ mod tests {
             "app.log.12.gz",
             "app.log.zst",
             "app.log-20260131",
+            "app.log-2026013110.backup",
             "app.log.2026-01-31T10:00:00.gz",
             "app-2026-01-31.log",
             "app.2026-01-31.3.log.gz",
@@ -65,7 +69,7 @@ mod tests {
             assert_eq!(original(Path::new(rotated)), Some("app.log".into()), "{rotated}");
         }
         assert_eq!(original(Path::new("/pod/0.log.20260131-101500")), Some("/pod/0.log".into()));
-        for live in ["app.log", "worker-2.log", "log4", "20260131.log", ".1", "app.log.bak"] {
+        for live in ["app.log", "worker-2.log", "log4", "20260131.log", ".1", "app.log.backup"] {
             assert_eq!(original(Path::new(live)), None, "{live}");
         }
     }
