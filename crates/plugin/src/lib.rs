@@ -28,7 +28,7 @@ pub use position::{Position, PositionChange, Positions};
 pub use protocol::{ConnectionState, DatagramProtocol, Decoded, Protocol, Stream};
 pub use registry::{Catalog, Entry, Plugin, Registry};
 pub use report::{InputStatus, Problem, Redactor, Reporter};
-pub use sink::{Output, Sink};
+pub use sink::{Output, Rows, Sink};
 pub use source::{Input, Outlet, Source, SourceContext, Stopped};
 
 /// A failure that trying again may cure. Its message is shown to the operator as it is, so it

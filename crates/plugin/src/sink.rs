@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -20,6 +21,19 @@ impl Output {
     }
 }
 
+/// Some adjacent events of a batch.
+#[derive(Clone, Debug)]
+pub struct Rows<'a> {
+    pub batch: &'a Batch,
+    pub range: Range<usize>,
+}
+
+impl<'a> Rows<'a> {
+    pub fn all(batch: &'a Batch) -> Self {
+        Self { batch, range: 0..batch.len() }
+    }
+}
+
 #[async_trait]
 pub trait Sink: Send + 'static {
     /// Delivers a batch that is never empty. `Ok` confirms every row but those it lists, in
@@ -27,6 +41,15 @@ pub trait Sink: Send + 'static {
     ///
     /// The future may be dropped at any point; the sink is then dropped too.
     async fn write(&mut self, batch: &Batch) -> Result<Vec<Rejection>>;
+
+    /// For a destination that decides how large a request may be. Delivers one request's worth
+    /// from the front of the events that wait, at least one, and returns how many. They are not
+    /// offered again, even if they end in the middle of a batch and the next request fails.
+    ///
+    /// With `None`, [`write`](Self::write) is called in its place. A sink keeps to one of the two.
+    async fn write_some(&mut self, _waiting: &[Rows<'_>]) -> Result<Option<usize>> {
+        Ok(None)
+    }
 
     /// For `validate --connect`: tries the destination, and delivers and changes nothing.
     async fn check(&mut self) -> Result<()> {

@@ -35,9 +35,10 @@ pub struct ChannelFeed {
 /// A batch that was read from the channel and has not left it.
 pub struct Unconfirmed {
     mark: Mark,
-    events: usize,
+    /// How many of its events the consumer has yet to confirm or reject.
+    open: usize,
     dead_letters: usize,
-    /// All its rows were dead letters already, so the consumer never saw it.
+    /// All its rows were settled already, so the consumer never saw it.
     hidden: bool,
 }
 
@@ -50,12 +51,22 @@ impl PlainFeed for ChannelFeed {
         self.reader.confirm(mark, self.exit(mark));
         self.forget(mark);
     }
+
+    fn confirm_part(&self, mark: Mark, events: usize) -> bool {
+        if !self.is_cancelled() {
+            self.rejections.advance(mark, events, self.reader.saved_cursor());
+            self.update(mark, |batch| batch.open -= events);
+            *self.component.waiting_since.lock() = Some(now_millis());
+            self.component.reporter.working();
+        }
+        true
+    }
 }
 
 impl ChannelFeed {
     /// How many events the consumer has been given and has not confirmed.
     pub fn in_doubt(&self) -> u64 {
-        self.unconfirmed.lock().iter().map(|batch| (batch.events - batch.dead_letters) as u64).sum()
+        self.unconfirmed.lock().iter().map(|batch| batch.open as u64).sum()
     }
 
     /// Makes dead letters of rows that `component`, the consumer or a member of it, rejected.
@@ -80,21 +91,26 @@ impl ChannelFeed {
         );
 
         // The sink counts rows without those that were left out of its batch.
-        let mut rows = self.rejections.rows_of(parcel.mark);
-        let given: Vec<u32> =
-            (0..).filter(|row| rows.binary_search(row).is_err()).take(parcel.batch.len()).collect();
-        rows.extend(rejections.iter().map(|rejection| given[rejection.row as usize]));
-        rows.sort_unstable();
+        let mut settled = self.rejections.settled(parcel.mark);
+        let given: Vec<u32> = settled.open_rows().take(parcel.batch.len()).collect();
+        settled.dead.extend(rejections.iter().map(|rejection| given[rejection.row as usize]));
+        settled.dead.sort_unstable();
 
-        let (count, saved) = (rows.len(), self.reader.saved_cursor());
+        let (count, saved) = (settled.dead.len(), self.reader.saved_cursor());
         self.rejections
-            .record(&self.dead_letters, letters.finish(), parcel.mark, rows, saved)
+            .record(&self.dead_letters, letters.finish(), parcel.mark, settled, saved)
             .await;
-        let mut unconfirmed = self.unconfirmed.lock();
-        if let Ok(index) = unconfirmed.binary_search_by_key(&parcel.mark, |batch| batch.mark) {
-            unconfirmed[index].dead_letters = count;
-        }
+        self.update(parcel.mark, |batch| {
+            (batch.open, batch.dead_letters) = (batch.open - rejections.len(), count);
+        });
         Ok(())
+    }
+
+    fn update(&self, mark: Mark, change: impl FnOnce(&mut Unconfirmed)) {
+        let mut unconfirmed = self.unconfirmed.lock();
+        if let Ok(index) = unconfirmed.binary_search_by_key(&mark, |batch| batch.mark) {
+            change(&mut unconfirmed[index]);
+        }
     }
 
     fn exit(&self, upto: Mark) -> Exit {
@@ -113,23 +129,25 @@ impl ChannelFeed {
 
     fn pass_hidden(&self, unconfirmed: &mut VecDeque<Unconfirmed>) {
         while let Some(batch) = unconfirmed.pop_front_if(|batch| batch.hidden) {
-            self.reader.confirm(batch.mark, Exit::Delivered { dead_lettered: batch.events as u64 });
+            self.reader
+                .confirm(batch.mark, Exit::Delivered { dead_lettered: batch.dead_letters as u64 });
         }
     }
 
-    /// Notes what was read, and leaves out the rows that are dead letters already.
+    /// Notes what was read, and leaves out the rows that are settled already.
     fn hand_out(&self, mut parcels: Vec<Parcel>) -> Vec<Parcel> {
         let mut unconfirmed = self.unconfirmed.lock();
         parcels.retain_mut(|Parcel { batch, mark }| {
-            let (events, dead) = (batch.len(), self.rejections.rows_of(*mark));
-            if !dead.is_empty() {
-                *batch = batch.filter(|row| dead.binary_search(&(row as u32)).is_err());
+            let settled = self.rejections.settled(*mark);
+            if settled.len() > 0 {
+                let open = settled.open_rows().take_while(|&row| (row as usize) < batch.len());
+                *batch = batch.select(&Vec::from_iter(open));
             }
             let hidden = batch.is_empty();
             unconfirmed.push_back(Unconfirmed {
                 mark: *mark,
-                events,
-                dead_letters: dead.len(),
+                open: batch.len(),
+                dead_letters: settled.dead.len(),
                 hidden,
             });
             !hidden

@@ -1,7 +1,7 @@
 //! Drives an at-least-once sink: a write at a time, each confirmed when it returns.
 
 use flowctl_event::Batch;
-use flowctl_plugin::{Feed, Mark, Parcel, Rejection, Result, Sink};
+use flowctl_plugin::{Feed, Mark, Parcel, Rejection, Result, Rows, Sink};
 
 /// Batches lighter than this are joined, so that a backlog of them is not a round trip each.
 const SMALL_BATCH_WEIGHT: usize = 32 << 10;
@@ -13,27 +13,56 @@ pub trait PlainFeed: Feed {
 
     /// Confirms all up to `mark`, without waiting for the cursor to be saved.
     fn confirm(&self, mark: Mark);
+
+    /// Confirms the next `events` of the batch at `mark`, which has more. Returns whether they
+    /// would be left out if the batch were read again.
+    fn confirm_part(&self, mark: Mark, events: usize) -> bool;
 }
 
 /// Delivers until the feed ends.
 pub async fn deliver(mut sink: Box<dyn Sink>, feed: &impl PlainFeed) -> Result<()> {
     while let Some(parcels) = feed.next().await? {
-        for parcels in writes(&parcels).take_while(|_| !feed.is_stopping()) {
-            let rejections = sink.write(&join(parcels)).await?;
-            reject(feed, parcels, rejections).await?;
-            parcels.last().inspect(|last| feed.confirm(last.mark));
+        let mut waiting: Vec<_> = parcels.iter().map(|parcel| Rows::all(&parcel.batch)).collect();
+        let (mut first, mut may_stop) = (0, true);
+        while first < parcels.len() && !(may_stop && feed.is_stopping()) {
+            let mut events = match sink.write_some(&waiting[first..]).await? {
+                Some(events) => events,
+                None => write(&mut *sink, &parcels[first..], feed).await?,
+            };
+            let unconfirmed = first;
+            while let Some(rows) = waiting.get(first).filter(|rows| rows.range.len() <= events) {
+                events -= rows.range.len();
+                first += 1;
+            }
+            parcels[unconfirmed..first].last().inspect(|last| feed.confirm(last.mark));
+            may_stop = true;
+            if let Some(Rows { range, .. }) = waiting.get_mut(first).filter(|_| events > 0) {
+                range.start += events;
+                may_stop = feed.confirm_part(parcels[first].mark, events);
+            }
         }
     }
     sink.close().await;
     Ok(())
 }
 
-/// Splits parcels into runs that are written as one batch. A batch has one time of receipt, so
-/// a run stays within one second.
-fn writes(parcels: &[Parcel]) -> impl Iterator<Item = &[Parcel]> {
-    let second = |parcel: &Parcel| parcel.batch.received_millis() / 1000;
-    let is_small = |parcel: &Parcel| parcel.batch.weight() < SMALL_BATCH_WEIGHT;
-    parcels.chunk_by(move |a, b| is_small(a) && is_small(b) && second(a) == second(b))
+/// Writes the first parcel, and those that can be joined to it. Returns how many events they hold.
+async fn write(sink: &mut dyn Sink, parcels: &[Parcel], feed: &impl Feed) -> Result<usize> {
+    let run = parcels.chunk_by(|a, b| can_join(&a.batch, &b.batch)).next().unwrap_or_default();
+    let batch = join(run);
+    reject(feed, run, sink.write(&batch).await?).await?;
+    Ok(batch.len())
+}
+
+/// A batch has one time of receipt, so a run stays within one second. It also has a column for
+/// each header name, so senders who vary the names must not add them up.
+fn can_join(a: &Batch, b: &Batch) -> bool {
+    let is_small = |batch: &Batch| batch.weight() < SMALL_BATCH_WEIGHT;
+    let names = |batch| Batch::headers(batch).iter().map(|(name, _)| name);
+    is_small(a)
+        && is_small(b)
+        && a.received_millis() / 1000 == b.received_millis() / 1000
+        && names(a).eq(names(b))
 }
 
 fn join(parcels: &[Parcel]) -> Batch {

@@ -2,10 +2,11 @@
 //!
 //! The dead letters and the list of their rows go into one commit, as a source's batch and its
 //! position do. A batch that is delivered again, after a crash or an edit, leaves those rows out.
+//! The same list says how far a sink has come with a batch that it delivers in parts.
 
 use std::collections::BTreeMap;
 
-use flowctl_channel::{Channel, Intake, Label, Store};
+use flowctl_channel::{Channel, Intake, Label, Room, Store};
 use flowctl_event::Batch;
 use flowctl_plugin::{Mark, Position, PositionChange};
 use parking_lot::Mutex;
@@ -20,9 +21,29 @@ pub struct Rejections {
 
 #[derive(Default)]
 struct State {
-    /// For each batch that may be read again, the rows that are dead letters, in order.
-    rows: BTreeMap<Mark, Vec<u32>>,
+    /// The batches that may be read again.
+    settled: BTreeMap<Mark, Settled>,
     last_ticket: Option<u64>,
+}
+
+/// The rows of a batch that no sink is to be given again.
+#[derive(Clone, Default)]
+pub struct Settled {
+    /// The dead letters, in order.
+    pub dead: Vec<u32>,
+    /// How many of the others have been delivered, from the first on.
+    pub delivered: usize,
+}
+
+impl Settled {
+    pub fn len(&self) -> usize {
+        self.dead.len() + self.delivered
+    }
+
+    /// The numbers of the other rows, without end.
+    pub fn open_rows(&self) -> impl Iterator<Item = u32> {
+        (0..).filter(|row| self.dead.binary_search(row).is_err()).skip(self.delivered)
+    }
 }
 
 impl Rejections {
@@ -30,22 +51,26 @@ impl Rejections {
     pub fn new(store: &Store, intake: Intake) -> Self {
         let decode = |(key, position): (String, Position)| {
             let rows = position.detail.as_chunks().0.iter().copied().map(u32::from_le_bytes);
-            Some((Mark(key.parse().ok()?), rows.collect()))
+            let settled = Settled { dead: rows.collect(), delivered: position.offset as usize };
+            Some((Mark(key.parse().ok()?), settled))
         };
-        let rows = intake.positions().into_iter().filter_map(decode).collect();
-        Self { store: store.clone(), intake, state: Mutex::new(State { rows, last_ticket: None }) }
+        let settled = intake.positions().into_iter().filter_map(decode).collect();
+        Self {
+            store: store.clone(),
+            intake,
+            state: Mutex::new(State { settled, last_ticket: None }),
+        }
     }
 
     pub fn label(channel: &Channel) -> Label {
         Label { pipeline: String::new(), name: channel.id().to_string() }
     }
 
-    /// The rows of a batch that are dead letters already.
-    pub fn rows_of(&self, mark: Mark) -> Vec<u32> {
-        self.state.lock().rows.get(&mark).cloned().unwrap_or_default()
+    pub fn settled(&self, mark: Mark) -> Settled {
+        self.state.lock().settled.get(&mark).cloned().unwrap_or_default()
     }
 
-    /// Waits until all that [`rows_of`](Self::rows_of) tells is on disk.
+    /// Waits until all dead letters that [`settled`](Self::settled) tells of are on disk.
     pub async fn committed(&self) {
         let ticket = self.state.lock().last_ticket;
         if let Some(ticket) = ticket {
@@ -53,28 +78,37 @@ impl Rejections {
         }
     }
 
-    /// Stores `letters`, and that `rows` of the batch at `mark` are now all of its dead letters.
+    /// Stores `letters`, and what is now settled of the batch at `mark`.
     pub async fn record(
         &self,
         to: &Channel,
         letters: Batch,
         mark: Mark,
-        rows: Vec<u32>,
+        settled: Settled,
         saved_cursor: Mark,
     ) {
-        let room = to.reserve(letters).await;
-        {
-            let mut state = self.state.lock();
-            let passed = state.rows.extract_if(..=saved_cursor, |_, _| true);
-            let mut changes: Vec<_> =
-                passed.map(|(mark, _)| PositionChange::forget(mark.0.to_string())).collect();
-            let detail = rows.iter().flat_map(|row| row.to_le_bytes()).collect();
-            let position = Position { name: String::new(), offset: 0, detail };
-            changes.push(PositionChange::set(mark.0.to_string(), position));
-            state.rows.insert(mark, rows);
-            state.last_ticket = Some(self.intake.append(vec![room], changes));
-        }
+        self.append(vec![to.reserve(letters).await], mark, settled, saved_cursor);
         self.committed().await;
+    }
+
+    /// Notes that more `events` of a batch are delivered. Like a cursor, this is saved a little
+    /// later and at a stop.
+    pub fn advance(&self, mark: Mark, events: usize, saved_cursor: Mark) {
+        let mut settled = self.settled(mark);
+        settled.delivered += events;
+        self.append(Vec::new(), mark, settled, saved_cursor);
+    }
+
+    fn append(&self, letters: Vec<Room>, mark: Mark, settled: Settled, saved_cursor: Mark) {
+        let mut state = self.state.lock();
+        let passed = state.settled.extract_if(..=saved_cursor, |_, _| true);
+        let mut changes: Vec<_> =
+            passed.map(|(mark, _)| PositionChange::forget(mark.0.to_string())).collect();
+        let detail = settled.dead.iter().flat_map(|row| row.to_le_bytes()).collect();
+        let position = Position { name: String::new(), offset: settled.delivered as u64, detail };
+        changes.push(PositionChange::set(mark.0.to_string(), position));
+        state.settled.insert(mark, settled);
+        state.last_ticket = Some(self.intake.append(letters, changes));
     }
 
     pub async fn delete(&self) -> flowctl_channel::Result<()> {

@@ -75,6 +75,12 @@ impl PlainFeed for Run {
     fn confirm(&self, mark: Mark) {
         let _ = self.with_member(|member, window| member.confirm(mark, window, Instant::now()));
     }
+
+    /// A sign of life only: a batch moves to another member whole.
+    fn confirm_part(&self, mark: Mark, _: usize) -> bool {
+        self.written(mark);
+        false
+    }
 }
 
 #[async_trait]
