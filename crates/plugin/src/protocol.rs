@@ -26,6 +26,11 @@ pub trait Protocol: Send + Sync + 'static {
     fn needs_whole_requests(&self) -> bool {
         false
     }
+
+    /// Whether a sender may also put its TLS [inside zlib](crate::net::zlib).
+    fn takes_tls_inside_zlib(&self) -> bool {
+        false
+    }
 }
 
 /// Turns UDP datagrams into a batch.
@@ -57,6 +62,8 @@ pub struct Decoded {
     pub reply_if_full: Option<Bytes>,
     /// Reads no more, and closes the connection after the reply.
     pub close: bool,
+    /// Asks for another call at once, because the protocol itself holds input.
+    pub has_more: bool,
     /// Asks for a call with [`Stream::Quiet`] if nothing arrives for this long.
     pub wake_after: Option<Duration>,
 }

@@ -75,6 +75,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Duplex for T {}
 pub struct Endpoint {
     address: HostPort,
     tls: Option<Arc<TlsDialer>>,
+    is_inside_zlib: bool,
     shown: String,
 }
 
@@ -86,12 +87,22 @@ impl Endpoint {
         context: &mut BuildContext,
     ) -> Result<Self, SettingError> {
         let tls = tls.map(|tls| tls.load(&address.host, context)).transpose()?;
-        Ok(Self { shown: address.to_string(), address, tls: tls.map(Arc::new) })
+        Ok(Self {
+            shown: address.to_string(),
+            address,
+            tls: tls.map(Arc::new),
+            is_inside_zlib: false,
+        })
     }
 
     /// What messages say in place of the address, where that may be part of a secret.
     pub fn shown_as(self, shown: &str) -> Self {
         Self { shown: shown.to_owned(), ..self }
+    }
+
+    /// The same server, spoken to with TLS [inside zlib](super::zlib). `None` without TLS.
+    pub fn inside_zlib(&self) -> Option<Self> {
+        self.tls.is_some().then(|| Self { is_inside_zlib: true, ..self.clone() })
     }
 
     /// Looks the name up afresh, and connects to the first of its addresses that answers.
@@ -106,6 +117,7 @@ impl Endpoint {
         stream.set_nodelay(true)?;
         sockopt::set_socket_keepalive(&stream, true)?;
         sockopt::set_tcp_keepidle(&stream, KEEPALIVE_AFTER)?;
+        let stream = if self.is_inside_zlib { super::zlib::unwrap(stream)? } else { stream };
         Ok(match &self.tls {
             Some(tls) => Box::new(tls.handshake(stream).await?),
             None => Box::new(stream),

@@ -4,6 +4,7 @@ mod client;
 mod listener;
 mod pem;
 mod tls;
+pub mod zlib;
 
 use std::time::Duration;
 

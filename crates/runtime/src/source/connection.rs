@@ -284,7 +284,7 @@ impl Connection {
                 return Flow::Dismissed;
             }
             self.quiet_at = decoded.wake_after.map(|wait| Instant::now() + wait);
-            if self.input.len() == before || self.input.is_empty() {
+            if !decoded.has_more && (self.input.len() == before || self.input.is_empty()) {
                 break;
             }
         }

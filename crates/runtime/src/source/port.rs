@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use flowctl_event::{Batch, Column};
-use flowctl_plugin::net::Listener;
+use flowctl_plugin::net::{Listener, Service};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
@@ -173,7 +173,10 @@ impl Port {
         else {
             return Some(Wire::plain(stream));
         };
-        let shaken = self.closing.run_until_cancelled(Wire::accept_tls(stream, tls)).await?;
+        let service = &binding.listener.service;
+        let takes_zlib = matches!(service, Service::Tcp(it) if it.takes_tls_inside_zlib());
+        let shaken =
+            self.closing.run_until_cancelled(Wire::accept_tls(stream, tls, takes_zlib)).await?;
         let refuse =
             |error| self.refuse(binding, peer, format!("the TLS handshake failed: {error}"));
         shaken.map_err(refuse).ok()?

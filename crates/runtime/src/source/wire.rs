@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Write};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use flowctl_plugin::net::TlsAcceptance;
+use flowctl_plugin::net::{TlsAcceptance, zlib};
 use parking_lot::Mutex;
 use rustix::net::Shutdown;
 use rustls::ServerConnection;
@@ -27,10 +27,18 @@ impl Wire {
     }
 
     /// `None` if the peer leaves without a word, as a load balancer's health check does.
-    pub async fn accept_tls(tcp: TcpStream, tls: &TlsAcceptance) -> io::Result<Option<Self>> {
+    pub async fn accept_tls(
+        mut tcp: TcpStream,
+        tls: &TlsAcceptance,
+        takes_zlib: bool,
+    ) -> io::Result<Option<Self>> {
         let handshake = async {
-            if tcp.peek(&mut [0]).await.unwrap_or(0) == 0 {
+            let mut first = [0];
+            if tcp.peek(&mut first).await.unwrap_or(0) == 0 {
                 return Ok(None);
+            }
+            if takes_zlib && zlib::HEADER.starts_with(&first) {
+                tcp = zlib::unwrap(tcp)?;
             }
             let accepting = Box::pin(TlsAcceptor::from(tls.config.clone()).accept(tcp));
             let (tcp, session) = accepting.await?.into_inner();
