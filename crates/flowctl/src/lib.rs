@@ -18,6 +18,7 @@ use flowctl_plugin::Registry;
 /// The sources, interceptors and sinks that flowctl ships with.
 pub fn builtin_plugins() -> Registry {
     let mut registry = Registry::default();
+    flowctl_avro::register(&mut registry);
     flowctl_basic::register(&mut registry);
     flowctl_exec::register(&mut registry);
     flowctl_file::register(&mut registry);

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::Write;
 
 use flowctl_codec::Printable;
+use flowctl_testkit::avro::{Client, Collector, Event, append_batch};
 use flowctl_testkit::conformance::{SinkCase, SourceCase, as_lines, send_lines};
 use flowctl_testkit::{Sandbox, free_address, sandbox};
 use rustix::fs::{CWD, Mode, mkfifoat};
@@ -32,6 +33,18 @@ macro_rules! cover {
 }
 
 cover! { sources:
+    avro => |kind, sandbox| {
+        let (address, mut open) = (free_address(), Vec::new());
+        let offer = |bodies: &[Vec<u8>]| {
+            let mut client = Client::connect(address);
+            client.send(&append_batch(&Vec::from_iter(bodies.iter().cloned().map(Event::new))));
+            open.push(client);
+        };
+        let settings = format!("listen: '{address}'");
+        SourceCase::reading(kind, &settings, offer)
+            .edited(&format!("{settings}, max_request_size: 8MiB"))
+            .check(sandbox);
+    },
     exec => |kind, sandbox| {
         let path = sandbox.path("in/pipe");
         mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR).unwrap();
@@ -75,6 +88,14 @@ cover! { sources:
 }
 
 cover! { sinks:
+    avro => |kind, sandbox| {
+        let address = free_address();
+        let collector = Collector::start(address, |_, _| true);
+        SinkCase::new(kind, &format!("address: '{address}'"))
+            .edited(&format!("address: '{address}', batch_size: 300"))
+            .read_back_with(|_| collector.events().into_iter().map(|it| it.body).collect())
+            .check(sandbox);
+    },
     discard => |kind, sandbox| SinkCase::new(kind, "").keeps_nothing().check(sandbox),
     exec => |kind, sandbox| {
         let settings = "command: [sh, -c, 'cat > ../out/$(date +%s%N)']";

@@ -45,13 +45,6 @@ fn their_own_tests_pass() {
 }
 
 #[test]
-fn multiplex_sends_lines_three_ways() {
-    let routes =
-        [("java #", "out/java.log"), ("hadoop #", "out/hadoop.log"), ("# java", "out/other.log")];
-    assert_routes("multiplex", routes);
-}
-
-#[test]
 fn kafka_routing_picks_topics_and_partitions() {
     let routes = [
         ("https://www.baidu.com/#", "out/website/0.log"),

@@ -18,6 +18,7 @@
 //! assert_exactly_once(&sandbox.read("out/web.log"), 0..sent.count);
 //! ```
 
+pub mod avro;
 mod certificates;
 pub mod conformance;
 pub mod flume;

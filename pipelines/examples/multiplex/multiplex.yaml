@@ -1,6 +1,7 @@
 # yaml-language-server: $schema=../../../schema/pipeline.schema.json
 #
-# Sends lines that start with `java`, lines that start with `hadoop` and all others three ways.
+# Sends lines that start with `java`, lines that start with `hadoop` and all others to three
+# collectors.
 #
 #   flowctl run pipelines/examples/multiplex
 #   echo 'java heap space' | nc -q1 127.0.0.1 5555
@@ -25,11 +26,10 @@ channels:
   hadoop: {}
   other: {}
 
-# Files stand in for three collectors.
 sinks:
-  java: {type: file, channel: java, path: '${OUT_DIR:-out}/java.log'}
-  hadoop: {type: file, channel: hadoop, path: '${OUT_DIR:-out}/hadoop.log'}
-  other: {type: file, channel: other, path: '${OUT_DIR:-out}/other.log'}
+  java: {type: avro, channel: java, address: '${JAVA_COLLECTOR:-127.0.0.1:4141}'}
+  hadoop: {type: avro, channel: hadoop, address: '${HADOOP_COLLECTOR:-127.0.0.1:4142}'}
+  other: {type: avro, channel: other, address: '${OTHER_COLLECTOR:-127.0.0.1:4143}'}
 
 tests:
   - name: a java line goes to its own channel
