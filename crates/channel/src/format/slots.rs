@@ -33,6 +33,8 @@ pub struct SlotFile {
     generation: u64,
     /// The slot whose copy is known to be durable.
     durable: u8,
+    /// The buffer of the last value that was encoded, if it was given back.
+    spare: Vec<u8>,
 }
 
 /// One slot's content.
@@ -47,7 +49,7 @@ struct Header {
 
 impl SlotFile {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, capacity: 0, generation: 0, durable: 0 }
+        Self { path, capacity: 0, generation: 0, durable: 0, spare: Vec::new() }
     }
 
     pub fn path(&self) -> &Path {
@@ -102,8 +104,16 @@ impl SlotFile {
         }
     }
 
-    pub fn encode(&self, value: &impl Serialize) -> Result<Vec<u8>> {
-        postcard::to_stdvec(value).map_err(io::Error::other).doing("write", &self.path)
+    pub fn encode(&mut self, value: &impl Serialize) -> Result<Vec<u8>> {
+        let buffer = std::mem::take(&mut self.spare);
+        postcard::to_extend(value, buffer).map_err(io::Error::other).doing("write", &self.path)
+    }
+
+    /// Keeps an encoded value's buffer for the next. Saves run on any thread, and the allocator
+    /// would hold on to a large freed buffer for each.
+    pub fn recycle(&mut self, mut buffer: Vec<u8>) {
+        buffer.clear();
+        self.spare = buffer;
     }
 
     /// After an error the file holds the old value or this one, and a crash may show either.

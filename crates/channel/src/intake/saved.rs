@@ -85,7 +85,11 @@ impl Core {
             file.encode(&PositionFile { description, last_used, covers, positions: &*positions });
         drop(positions);
         let len = bytes.as_ref().map_or(0, Vec::len);
-        let outcome = bytes.and_then(|bytes| self.context.save(&mut file, &bytes));
+        let outcome = bytes.and_then(|bytes| {
+            let outcome = self.context.save(&mut file, &bytes);
+            file.recycle(bytes);
+            outcome
+        });
 
         let mut state = self.state.lock();
         state.last_save = Some((Instant::now(), len));
