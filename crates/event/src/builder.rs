@@ -40,6 +40,11 @@ impl BatchBuilder {
         self.spans.len()
     }
 
+    /// How many different header names the events have.
+    pub fn header_names(&self) -> usize {
+        self.headers.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.spans.is_empty()
     }

@@ -22,9 +22,11 @@ pub fn builtin_plugins() -> Registry {
     flowctl_basic::register(&mut registry);
     flowctl_exec::register(&mut registry);
     flowctl_file::register(&mut registry);
+    flowctl_http::register(&mut registry);
     flowctl_interceptors::register(&mut registry);
     flowctl_netcat::register(&mut registry);
     flowctl_script::register(&mut registry);
+    flowctl_syslog::register(&mut registry);
     flowctl_tail::register(&mut registry);
     registry
 }

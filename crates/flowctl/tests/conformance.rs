@@ -7,7 +7,7 @@ use std::io::Write;
 use flowctl_codec::Printable;
 use flowctl_testkit::avro::{Client, Collector, Event, append_batch};
 use flowctl_testkit::conformance::{SinkCase, SourceCase, as_lines, send_lines};
-use flowctl_testkit::{Sandbox, free_address, sandbox};
+use flowctl_testkit::{Sandbox, connect, free_address, http, sandbox};
 use rustix::fs::{CWD, Mode, mkfifoat};
 
 /// Makes a module with a test for each plugin of a kind, and one that fails if any is left out.
@@ -60,6 +60,20 @@ cover! { sources:
             .counts(|number| number.to_string().into())
             .check(sandbox);
     },
+    http => |kind, sandbox| {
+        let address = free_address();
+        let settings = format!("listen: '{address}', format: lines");
+        // It does not wait for the answer, which a paused source withholds.
+        let mut senders = Vec::new();
+        let offer = |bodies: &[_]| {
+            let mut sender = connect(address);
+            sender.write_all(&http::post("", &as_lines(bodies))).unwrap();
+            senders.push(sender);
+        };
+        SourceCase::reading(kind, &settings, offer)
+            .edited(&format!("{settings}, max_request_size: 2MiB"))
+            .check(sandbox);
+    },
     netcat => |kind, sandbox| {
         let address = free_address();
         let settings = format!("listen: '{address}'");
@@ -76,6 +90,17 @@ cover! { sources:
         SourceCase::reading(kind, "directory: ../in", offer)
             .edited("directory: ../in, when_done: delete")
             .reads_again()
+            .check(sandbox);
+    },
+    syslog => |kind, sandbox| {
+        let address = free_address();
+        let settings = format!("listen: '{address}'");
+        let offer = |bodies: &[Vec<u8>]| {
+            let message = |body: &Vec<u8>| [b"<13>Oct 11 22:14:15 box ", &body[..]].concat();
+            send_lines(address, &Vec::from_iter(bodies.iter().map(message)));
+        };
+        SourceCase::reading(kind, &settings, offer)
+            .edited(&format!("{settings}, time_zone: Asia/Shanghai"))
             .check(sandbox);
     },
     taildir => |kind, sandbox| {
@@ -111,6 +136,14 @@ cover! { sinks:
         SinkCase::new(kind, "directory: ../out, roll: {interval: 100ms}")
             .edited("directory: ../out, roll: {interval: 200ms}")
             .exactly_once()
+            .check(sandbox);
+    },
+    http => |kind, sandbox| {
+        let server = http::Server::start(|_| 200.into());
+        let settings = format!("url: 'http://{}/'", server.address);
+        SinkCase::new(kind, &settings)
+            .edited(&format!("{settings}, batch_size: 500"))
+            .read_back_with(|_| server.accepted_lines())
             .check(sandbox);
     },
     logger => |kind, sandbox| {

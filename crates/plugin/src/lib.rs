@@ -4,6 +4,7 @@
 //! parser, the JSON Schema and the reference page all come from that struct. Sockets, batching,
 //! retry, deadlines, dead letters, counters and reload belong to the runtime.
 
+mod backoff;
 mod build;
 mod committing;
 mod interceptor;
@@ -17,6 +18,7 @@ mod sink;
 mod source;
 
 pub use async_trait::async_trait;
+pub use backoff::Backoff;
 pub use build::{BuildContext, Claim, KeyPath, SettingError};
 pub use committing::{CommittingSink, Feed, Mark, Parcel, Recovery, SinkContext};
 pub use flowctl_disk::unblock;

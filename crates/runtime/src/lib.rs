@@ -4,7 +4,6 @@
 //! operator's files, and [`control`] lets commands talk to it.
 
 pub mod admin;
-mod backoff;
 mod component;
 pub mod control;
 pub mod dead_letter;

@@ -22,6 +22,7 @@ pub mod avro;
 mod certificates;
 pub mod conformance;
 pub mod flume;
+pub mod http;
 mod numbered;
 mod ports;
 mod process;

@@ -253,7 +253,7 @@ fn mark(configured: &'static Encoding, head: &[u8]) -> Option<(&'static Encoding
 
 /// Takes the first `len` bytes. A small part of a large buffer is copied, since a batch is charged
 /// by its length and would keep the whole buffer alive.
-fn detach(input: &mut BytesMut, len: usize) -> Bytes {
+pub fn detach(input: &mut BytesMut, len: usize) -> Bytes {
     if len * 2 >= input.capacity() {
         return input.split_to(len).freeze();
     }

@@ -12,7 +12,7 @@ mod start;
 #[cfg(test)]
 mod tests;
 
-pub use framer::{Flush, Framed, Framer};
+pub use framer::{Flush, Framed, Framer, detach};
 pub use settings::{Encoding, Framing, MaxLineSize, Multiline};
 
 /// Counts the cuts made in lines that were too long.

@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod connect;
 pub mod pause;
 pub mod plan;
 pub mod run;

@@ -23,6 +23,9 @@ pub struct Validate {
     /// How to print what is found
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
+    /// Also try to reach each sink's server, if the files have no mistake. No event is sent
+    #[arg(long)]
+    connect: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -39,11 +42,15 @@ impl Validate {
     pub fn execute(self, global: &Global, registry: Arc<Registry>) -> Outcome {
         let mut pipelines = Vec::new();
         let mut footprints = Vec::new();
-        let mut found = check_all(&self.paths, global, registry, |name, checked| {
+        let mut found = check_all(&self.paths, global, registry.clone(), |name, checked| {
             pipelines.push(name);
             footprints.push(checked.footprint.clone());
         });
         found.extend(Footprint::conflicts(&footprints).into_iter().map(|it| it.diagnostic));
+        if self.connect && found.iter().all(|it| it.severity != Severity::Error) {
+            // A reference without a value is now in the way, and comes back as an error.
+            found = super::connect::try_sinks(&self.paths, global, registry)?;
+        }
         let (errors, unresolved): (Vec<_>, Vec<_>) =
             found.iter().partition(|it| it.severity == Severity::Error);
 

@@ -4,12 +4,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use flowctl_disk::parent_of;
+use flowctl_plugin::Backoff;
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 
 use super::{Answer, Proposal, Request, SOCKET_NAME, with_socket_path};
-use crate::backoff::Backoff;
 use crate::files::Snapshot;
 use crate::{Error, Service, admin};
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flowctl_channel::Channel;
-use flowctl_plugin::{Feed, Output, Reporter, Result, SinkContext};
+use flowctl_plugin::{Backoff, Feed, Output, Reporter, Result, SinkContext};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -18,7 +18,6 @@ use super::journal::{Author, Journal, Unfinished};
 use super::outflow::Orders;
 use super::rejections::Rejections;
 use super::{Assignment, Consumer, Surroundings, group, plain};
-use crate::backoff::Backoff;
 use crate::component::{Component, contain};
 
 /// How long a consumer has to finish its write, once it is replaced or stopped.

@@ -83,7 +83,7 @@ impl Graph {
                 let bound = bound.map_err(|error| {
                     refuse(&["sources", name, "listen"], format!("cannot listen here: {error}"))
                 })?;
-                resources.listeners.extend(bound.map(|bound| (key, bound)));
+                resources.listeners.insert(key, bound);
             }
         }
         for name in channel_names(spec).filter(|_| depth == Depth::Full) {

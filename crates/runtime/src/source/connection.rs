@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use flowctl_event::Batch;
 use flowctl_plugin::net::{Gate, Service};
 use flowctl_plugin::{ConnectionState, Stream};
 use tokio::net::TcpStream;
@@ -30,6 +31,8 @@ const HOARDING_PERIOD: Duration = Duration::from_secs(2);
 /// buffer for as long as a kilobyte a second arrives.
 const CREDIT_PER_BYTE: Duration = Duration::from_millis(1);
 const MAX_CREDIT: Duration = Duration::from_secs(10);
+/// A few compressed kilobytes can hold megabytes of events, so small requests share a limit too.
+pub const SMALL_REQUESTS_BYTES: usize = 32 << 20;
 /// How long a batch waits for room, if its protocol can answer that there is none.
 const ROOM_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -249,6 +252,16 @@ impl Connection {
         }
     }
 
+    /// Returns the batch's ticket, unless it may be turned down and there is no room for it.
+    async fn offer(&mut self, binding: &Binding, batch: Batch, may_refuse: bool) -> Option<u64> {
+        let is_charged = may_refuse && self.large_buffer.is_none();
+        let charge = || batch.weight().min(SMALL_REQUESTS_BYTES) as u32;
+        let permits = is_charged.then(|| self.port.small_requests.try_acquire_many(charge()));
+        let _permits = permits.transpose().ok()?;
+        let batch = binding.with_sender(batch, self.peer);
+        binding.inlet.offer(batch, may_refuse.then_some(ROOM_PATIENCE)).await
+    }
+
     async fn decode(&mut self, binding: &Binding, stream: Stream) -> Flow {
         let Binding { inlet, listener } = binding;
         let Service::Tcp(protocol) = &listener.service else { return Flow::Ended };
@@ -266,8 +279,7 @@ impl Connection {
             };
             let (mut commit, mut reply) = (None, decoded.reply);
             if let Some(batch) = decoded.batch.filter(|batch| !batch.is_empty()) {
-                let patience = decoded.reply_if_full.is_some().then_some(ROOM_PATIENCE);
-                match inlet.offer(binding.with_sender(batch, self.peer), patience).await {
+                match self.offer(binding, batch, decoded.reply_if_full.is_some()).await {
                     Some(ticket) => commit = Some((inlet.intake.clone(), ticket)),
                     None => {
                         reporter.count("requests_refused_full", 1);

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use flowctl_event::{Batch, Column};
+use flowctl_plugin::Backoff;
 use flowctl_plugin::net::{Listener, Service};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -18,7 +19,6 @@ use tokio_util::task::TaskTracker;
 use super::connection::{self, LARGE_BUFFERS};
 use super::wire::Wire;
 use super::{Bound, Inlet, datagrams};
-use crate::backoff::Backoff;
 
 /// How long a socket that lost its source stays open for another to adopt.
 const ADOPTION_PERIOD: Duration = Duration::from_secs(5);
@@ -53,6 +53,8 @@ pub(super) struct Port {
     pub closing: CancellationToken,
     /// Connections take a permit to hold more than a few kilobytes.
     pub large_buffers: Arc<Semaphore>,
+    /// A permit for each byte of the batches that wait for room without a large buffer.
+    pub small_requests: Semaphore,
     /// Bytes of replies that senders have not taken.
     pub unsent_replies: AtomicUsize,
     /// Bytes that may still be read for a source that is closing.
@@ -60,6 +62,8 @@ pub(super) struct Port {
     pub connections: TaskTracker,
     /// The socket, and the guard that stops the task that takes from it.
     listening: Mutex<Option<(Bound, DropGuard)>>,
+    /// Whether a source names the address. The port expires only under this lock.
+    is_wanted: Mutex<bool>,
 }
 
 impl Port {
@@ -69,10 +73,12 @@ impl Port {
             binding: watch::Sender::new(None),
             closing: CancellationToken::new(),
             large_buffers: Arc::new(Semaphore::new(LARGE_BUFFERS)),
+            small_requests: Semaphore::new(connection::SMALL_REQUESTS_BYTES),
             unsent_replies: AtomicUsize::new(0),
             last_reads: AtomicI64::new(connection::LAST_READS_BYTES),
             connections: TaskTracker::new(),
             listening: Mutex::default(),
+            is_wanted: Mutex::new(true),
         })
     }
 
@@ -114,8 +120,16 @@ impl Port {
         self.closing.cancel();
     }
 
+    pub fn set_wanted(&self, is_wanted: bool) {
+        *self.is_wanted.lock() = is_wanted;
+    }
+
     pub async fn expire(self: Arc<Self>) {
         tokio::time::sleep(ADOPTION_PERIOD).await;
+        let is_wanted = self.is_wanted.lock();
+        if *is_wanted {
+            return;
+        }
         *self.listening.lock() = None;
         if self.binding.borrow().is_none() {
             self.closing.cancel();

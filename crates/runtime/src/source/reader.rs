@@ -6,14 +6,13 @@ use std::time::Duration;
 use flowctl_channel::Intake;
 use flowctl_event::Batch;
 use flowctl_plugin::{
-    Outlet, PositionChange, Positions, Source, SourceContext, Stopped, async_trait,
+    Backoff, Outlet, PositionChange, Positions, Source, SourceContext, Stopped, async_trait,
 };
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::inlet::WhenStopped;
 use super::{Inlet, Intakes};
-use crate::backoff::Backoff;
 use crate::component::contain;
 
 /// How long a source has to hand over what it has read, once it is told to stop.

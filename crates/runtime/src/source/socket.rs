@@ -23,14 +23,15 @@ pub struct Sockets {
 }
 
 impl Sockets {
-    /// Binds the address, unless the runner listens on it already.
-    pub fn prepare(&mut self, key: SocketKey) -> io::Result<Option<Bound>> {
-        if self.sockets.get(&key).is_some_and(|socket| socket.port.bound().is_some()) {
-            return Ok(None);
+    /// The runner's socket for the address, or a new one. Holding it keeps it open, should its
+    /// time for adoption run out before [`Self::assign`].
+    pub fn prepare(&mut self, key: SocketKey) -> io::Result<Bound> {
+        if let Some(bound) = self.sockets.get(&key).and_then(|socket| socket.port.bound()) {
+            return Ok(bound);
         }
         let neighbours = self.sockets.iter().filter(|(other, _)| other.has_port_of(key));
         let neighbours: Vec<_> = neighbours.filter_map(|(_, socket)| socket.port.bound()).collect();
-        Bound::beside(key, &neighbours).map(Some)
+        Bound::beside(key, &neighbours)
     }
 
     /// Gives each address in `wanted` to its source, and lets the others run out.
@@ -41,6 +42,7 @@ impl Sockets {
     ) {
         self.sockets.retain(|key, socket| {
             let port = &socket.port;
+            port.set_wanted(wanted.contains_key(key));
             let is_used = port.bound().is_some() || !port.connections.is_empty();
             let keep = !port.closing.is_cancelled() && (is_used || wanted.contains_key(key));
             if !keep {
@@ -70,7 +72,7 @@ impl Sockets {
                 .or_insert_with(|| Socket { port: Port::new(key.address), expiry: None });
             socket.expiry = None;
             socket.port.rebind(Some(binding.clone()));
-            if let Some(bound) = prepared.remove(&key) {
+            if let Some(bound) = prepared.remove(&key).filter(|_| socket.port.bound().is_none()) {
                 socket.port.listen(bound, &self.tasks);
             }
         }

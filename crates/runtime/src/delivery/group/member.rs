@@ -5,12 +5,11 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowctl_plugin::{Mark, Output, Parcel, Rejection, Reporter};
+use flowctl_plugin::{Backoff, Mark, Output, Parcel, Rejection, Reporter};
 use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
 
 use super::window::{Receipt, Window};
-use crate::backoff::Backoff;
 use crate::delivery::RunningSink;
 use crate::delivery::journal::Unfinished;
 
