@@ -32,6 +32,14 @@ impl<'a> Rows<'a> {
     pub fn all(batch: &'a Batch) -> Self {
         Self { batch, range: 0..batch.len() }
     }
+
+    /// These events alone. They share the batch's buffers.
+    pub fn to_batch(&self) -> Batch {
+        match self.range.len() == self.batch.len() {
+            true => self.batch.clone(),
+            false => self.batch.select(&Vec::from_iter(self.range.clone().map(|row| row as u32))),
+        }
+    }
 }
 
 #[async_trait]
@@ -46,7 +54,7 @@ pub trait Sink: Send + 'static {
     /// from the front of the events that wait, at least one, and returns how many. They are not
     /// offered again, even if they end in the middle of a batch and the next request fails.
     ///
-    /// With `None`, [`write`](Self::write) is called in its place. A sink keeps to one of the two.
+    /// With `None`, [`write`](Self::write) is called in its place, which can also reject events.
     async fn write_some(&mut self, _waiting: &[Rows<'_>]) -> Result<Option<usize>> {
         Ok(None)
     }

@@ -98,6 +98,44 @@ fn refused_events_become_dead_letters_alone_and_secrets_are_never_shown() {
 }
 
 #[test]
+fn an_edit_in_the_middle_of_a_batch_repeats_nothing() {
+    let accepted = AtomicU16::new(0);
+    let server = Server::start(move |request| match request.headers.contains_key("key") {
+        false if accepted.fetch_add(1, Ordering::SeqCst) >= 5 => 403.into(),
+        _ => 200.into(),
+    });
+    let mut site = posting_to(&server, "batch_size: 7");
+    let runner = start_with(&site, &numbered_lines(0..100));
+    wait_for_problem(&runner, "answered 403");
+    site.sink += ", headers: {Key: right}";
+    site.save("type: netcat");
+    runner.reload();
+    runner.finish();
+    assert_exactly_once(&server.accepted(), 0..100);
+}
+
+#[test]
+fn the_right_event_is_refused_late_in_a_batch_also_in_a_group() {
+    for (own, group) in [
+        ("channel: queue, ", ""),
+        ("", "sink_groups: {all: {type: failover, channel: queue, sinks: [out]}}"),
+    ] {
+        let is_poison = |request: &Message| request.body.contains(&b'!');
+        let server = Server::start(move |it| if is_poison(it) { 422 } else { 200 }.into());
+        let site = posting_to(&server, "batch_size: 7");
+        let pipeline = site.pipeline("type: netcat").replace("channel: queue, ", own);
+        site.sandbox.save("p.yaml", &(pipeline + group));
+        let runner = site.sandbox.start();
+        let lines = format!("{}poison!\n{}", numbered_lines(0..30), numbered_lines(30..50));
+        connect(site.address).write_all(lines.as_bytes()).unwrap();
+        runner.wait_for_status("a dead letter", |it| it.channel("p/queue")["dead_lettered"] == 1);
+        site.sandbox.flowctl(&["dead-letters", "export", "p"]).assert_says("poison!");
+        runner.finish();
+        assert_exactly_once(&server.accepted(), 0..50);
+    }
+}
+
+#[test]
 fn a_server_that_refuses_everything_is_reported_and_the_backlog_is_kept() {
     let (server, status) = switchable(400);
     let site = posting_to(&server, "");

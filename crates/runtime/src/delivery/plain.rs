@@ -27,7 +27,12 @@ pub async fn deliver(mut sink: Box<dyn Sink>, feed: &impl PlainFeed) -> Result<(
         while first < parcels.len() && !(may_stop && feed.is_stopping()) {
             let mut events = match sink.write_some(&waiting[first..]).await? {
                 Some(events) => events,
-                None => write(&mut *sink, &parcels[first..], feed).await?,
+                None if waiting[first].range.start == 0 => {
+                    write(&mut *sink, &parcels[first..], feed).await?
+                }
+                None => {
+                    write_rest(&mut *sink, &parcels[first], &waiting[first], may_stop, feed).await?
+                }
             };
             let unconfirmed = first;
             while let Some(rows) = waiting.get(first).filter(|rows| rows.range.len() <= events) {
@@ -52,6 +57,28 @@ async fn write(sink: &mut dyn Sink, parcels: &[Parcel], feed: &impl Feed) -> Res
     let batch = join(run);
     reject(feed, run, sink.write(&batch).await?).await?;
     Ok(batch.len())
+}
+
+/// Writes what is left of a parcel. A feed that `remembers` the confirmed part numbers the rows
+/// without it.
+async fn write_rest(
+    sink: &mut dyn Sink,
+    parcel: &Parcel,
+    rest: &Rows<'_>,
+    remembers: bool,
+    feed: &impl Feed,
+) -> Result<usize> {
+    let batch = rest.to_batch();
+    let mut rejections = sink.write(&batch).await?;
+    let numbered = match remembers {
+        true => Parcel { batch, mark: parcel.mark },
+        false => {
+            rejections.iter_mut().for_each(|it| it.row += rest.range.start as u32);
+            Parcel { batch: parcel.batch.clone(), mark: parcel.mark }
+        }
+    };
+    reject(feed, &[numbered], rejections).await?;
+    Ok(rest.range.len())
 }
 
 /// A batch has one time of receipt, so a run stays within one second. It also has a column for

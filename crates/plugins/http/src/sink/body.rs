@@ -5,9 +5,13 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use flowctl_codec::Compression;
+use flowctl_plugin::Rows;
 use flowctl_plugin::event::Batch;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+/// Batches lighter than this are copied together, so that a backlog of them is not a request each.
+const SMALL_BATCH_WEIGHT: usize = 32 << 10;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -48,6 +52,27 @@ pub struct Lines {
 }
 
 impl Packing {
+    /// The first events that wait, as many as might fit one request.
+    pub fn front_of(&self, waiting: &[Rows<'_>]) -> Batch {
+        let names = |batch| Batch::headers(batch).iter().map(|(name, _)| name);
+        let is_small = |rows: &Rows| rows.batch.weight() < SMALL_BATCH_WEIGHT;
+        let mut runs = waiting
+            .chunk_by(|a, b| is_small(a) && is_small(b) && names(a.batch).eq(names(b.batch)));
+        let (mut events, mut bytes, mut parts) = (0, 0, Vec::new());
+        for Rows { batch, range } in runs.next().unwrap_or_default() {
+            let fits = |&row: &usize| {
+                (events, bytes) = (events + 1, bytes + batch.body(row).len() + 1);
+                events == 1 || (events <= self.max_events && bytes <= self.max_bytes)
+            };
+            let end = range.start + range.clone().take_while(fits).count();
+            parts.push(Rows { batch, range: range.start..end }.to_batch());
+            if end < range.end {
+                break;
+            }
+        }
+        Batch::concat(&parts)
+    }
+
     pub fn encode<'a>(&self, batch: &'a Batch) -> impl Iterator<Item = Lines> + use<'a> {
         let is_text = self.format == Format::Text;
         let format =

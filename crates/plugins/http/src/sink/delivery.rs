@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use flowctl_plugin::event::Batch;
-use flowctl_plugin::{Backoff, Rejection, Reporter, Result, Sink, async_trait};
+use flowctl_plugin::{Backoff, Rejection, Reporter, Result, Rows, Sink, async_trait};
 use hyper::{Method, StatusCode};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -47,6 +47,17 @@ enum Verdict {
 
 #[async_trait]
 impl Sink for Poster {
+    /// Leaves it to `write` to find the culprits when a request is refused.
+    async fn write_some(&mut self, waiting: &[Rows<'_>]) -> Result<Option<usize>> {
+        let packing = &self.destination.packing;
+        let batch = packing.front_of(waiting);
+        let Some(lines) = packing.encode(&batch).next() else { return Ok(None) };
+        let Some(events) = packing.requests(&lines).into_iter().next() else { return Ok(None) };
+        let body = packing.body(&lines, events.clone())?;
+        let verdict = self.post(body, events.len()).await?;
+        Ok(matches!(verdict, Verdict::Accepted).then_some(events.len()))
+    }
+
     async fn write(&mut self, batch: &Batch) -> Result<Vec<Rejection>> {
         let destination = self.destination.clone();
         let packing = &destination.packing;

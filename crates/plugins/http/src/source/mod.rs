@@ -132,7 +132,7 @@ impl Server {
                 reply: reply::committed(persistence),
                 reply_if_full: Some(reply::full(persistence)),
                 close: persistence == Persistence::Close,
-                wake_after: None,
+                ..Decoded::default()
             },
             Err(refusal) => refuse(&refusal, persistence, reporter),
         }
