@@ -6,7 +6,7 @@ run *args:
 test *args:
     cargo test --workspace {{args}}
 
-# Runs the tests that need logrotate, nc, or root
+# Runs the tests that need logrotate, nc, Java and Maven, or root
 test-services *args:
     cargo test --workspace {{args}} -- --ignored
 
@@ -23,6 +23,6 @@ lint:
 schema:
     FLOWCTL_REGENERATE=1 cargo test --workspace --test schema
 
-# Measures the release binary beside rsyslog
+# Measures the release binary beside rsyslog and Flume
 bench *args:
     cargo run --release -p flowctl-bench -- {{args}}

@@ -1,5 +1,6 @@
 //! Measures flowctl beside its peers, and prints Markdown tables.
 
+mod flume;
 mod input;
 mod interceptors;
 mod output;
@@ -25,7 +26,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 
 const MEMORY_TARGET: u64 = 64 << 20;
 
-/// Measures flowctl beside rsyslog. A wrong output fails the run; a missed target is marked.
+/// Measures flowctl beside rsyslog and Flume. A wrong output fails the run; a missed target is marked.
 #[derive(Parser)]
 struct Options {
     /// What to run [default: all]
@@ -37,7 +38,7 @@ struct Options {
     /// Runs to take the median of
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u64).range(1..))]
     repeats: u64,
-    /// Leave out rsyslog
+    /// Leave out rsyslog and Flume
     #[arg(long)]
     no_peers: bool,
     /// The size of the `backlog` workload

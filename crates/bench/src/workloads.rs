@@ -1,6 +1,7 @@
 //! The workloads that are measured by how fast a fixed input goes through.
 
 use std::net::SocketAddr;
+use std::path::Path;
 
 use crate::input::Content;
 
@@ -19,17 +20,34 @@ pub struct Workload {
     pub channel: &'static str,
     /// Whether a regex on the status code picks one of three outputs.
     pub routed: bool,
+    /// Whether the events cross an Avro hop, to a second process that writes them.
+    pub hops: bool,
     pub content: Content,
     pub files: u64,
     /// The input's length, in times `--lines`.
     pub length: u64,
 }
 
-/// A workload that rsyslog runs too, and by how much flowctl is to beat it.
+/// A workload that peers run too, and by how much flowctl is to beat them.
 pub struct Contest {
     pub workload: Workload,
+    /// `None` if rsyslog cannot run it.
+    pub rsyslog: Option<Margin>,
+    pub flume: Option<Margin>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Margin {
     pub times_faster: f64,
-    pub times_less_cpu: f64,
+    pub times_less_cpu: Option<f64>,
+}
+
+const fn faster(times_faster: f64) -> Option<Margin> {
+    Some(Margin { times_faster, times_less_cpu: None })
+}
+
+const fn faster_and_cheaper(times_faster: f64, times_less_cpu: f64) -> Option<Margin> {
+    Some(Margin { times_faster, times_less_cpu: Some(times_less_cpu) })
 }
 
 pub const TAIL: Reader = Reader::Files("type: taildir, paths: [../in/*.log]");
@@ -40,6 +58,7 @@ pub const W1: Workload = Workload {
     reader: TAIL,
     channel: "memory",
     routed: false,
+    hops: false,
     content: Content::Access,
     files: 1,
     length: 1,
@@ -49,12 +68,15 @@ const W3: Workload =
     Workload { name: "w3", title: "W3 TCP → disk → file", channel: "file", ..W2 };
 const W4: Workload =
     Workload { name: "w4", title: "W4 tail → regex → 3 files", routed: true, ..W1 };
+const HOP: Workload =
+    Workload { name: "hop", title: "Tail → Avro hop → file", hops: true, ..W1 };
 
-pub const CONTESTS: [Contest; 4] = [
-    Contest { workload: W1, times_faster: 13.0, times_less_cpu: 8.0 },
-    Contest { workload: W2, times_faster: 5.6, times_less_cpu: 4.0 },
-    Contest { workload: W3, times_faster: 15.0, times_less_cpu: 8.0 },
-    Contest { workload: W4, times_faster: 11.0, times_less_cpu: 8.0 },
+pub const CONTESTS: [Contest; 5] = [
+    Contest { workload: W1, rsyslog: faster_and_cheaper(13.0, 8.0), flume: faster(3.6) },
+    Contest { workload: W2, rsyslog: faster_and_cheaper(5.6, 4.0), flume: faster(5.9) },
+    Contest { workload: W3, rsyslog: faster_and_cheaper(15.0, 8.0), flume: faster(49.0) },
+    Contest { workload: W4, rsyslog: faster_and_cheaper(11.0, 8.0), flume: faster(4.9) },
+    Contest { workload: HOP, rsyslog: None, flume: faster(5.0) },
 ];
 
 /// Harder inputs, each to reach a third of W1's bytes a second.
@@ -100,6 +122,22 @@ impl Workload {
         if self.routed { 3 } else { 1 }
     }
 
+    /// The far end of a hop, which writes to `output`.
+    pub fn collector(&self, address: SocketAddr, output: &Path) -> String {
+        let (channel, output) = (self.channel, output.display());
+        format!(
+            "
+            sources:
+              in: {{type: avro, listen: '{address}', channels: [c0]}}
+            channels:
+              c0: {{type: {channel}}}
+            sinks:
+              s0: {{type: file, channel: c0, path: '{output}'}}
+            "
+        )
+    }
+
+    /// `address` is where it listens or, with a hop, where it sends.
     pub fn pipeline(&self, address: SocketAddr) -> String {
         let source = match self.reader {
             Reader::Tcp => &format!("type: netcat, listen: '{address}'"),
@@ -115,7 +153,12 @@ impl Workload {
         let (mut channels, mut sinks) = (String::new(), String::new());
         for n in 0..self.outputs() {
             channels += &format!("  c{n}: {{type: {}}}\n", self.channel);
-            sinks += &format!("  s{n}: {{type: file, channel: c{n}, path: ../out/{n}.log}}\n");
+            let sink = if self.hops {
+                format!("type: avro, address: '{address}'")
+            } else {
+                format!("type: file, path: ../out/{n}.log")
+            };
+            sinks += &format!("  s{n}: {{channel: c{n}, {sink}}}\n");
         }
         format!("sources:\n  in: {{{source}, {routing}}}\nchannels:\n{channels}sinks:\n{sinks}")
     }
