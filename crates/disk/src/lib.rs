@@ -7,6 +7,7 @@ mod fs;
 mod os;
 #[cfg(feature = "sim")]
 pub mod sim;
+mod unblock;
 
 use std::io;
 use std::ops::Deref;
@@ -14,6 +15,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use fs::{File, FileSystem, Lock, Metadata, Open};
+pub use unblock::unblock;
 
 /// A shared handle to a [`FileSystem`]. Its calls block: make them inside [`Disk::run`].
 #[derive(Clone)]
@@ -93,16 +95,6 @@ impl Deref for Disk {
 
     fn deref(&self) -> &Self::Target {
         &*self.0
-    }
-}
-
-/// Runs blocking work on a thread that may block. Dropping the future does not stop the work.
-pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The async runtime is shutting down and is about to drop the caller.
-        Err(Err(_)) => std::future::pending().await,
     }
 }
 
