@@ -6,7 +6,6 @@ mod file;
 mod fingerprint;
 mod globs;
 mod headers;
-mod offload;
 mod spooldir;
 mod taildir;
 mod watch;

@@ -1,6 +1,7 @@
 //! `flowctl run`.
 
 mod once;
+mod process;
 
 use std::io;
 use std::path::{PathBuf, absolute};
@@ -13,7 +14,6 @@ use flowctl_plugin::Registry;
 use flowctl_runtime::control::Server;
 use flowctl_runtime::plan::Action;
 use flowctl_runtime::{Files, Options, Runner, Service, secure_data_dir};
-use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 
@@ -38,7 +38,8 @@ pub struct Run {
 impl Run {
     pub fn execute(self, global: &Global, registry: Arc<Registry>) -> Outcome {
         logging::start();
-        raise_descriptor_limit();
+        process::raise_descriptor_limit();
+        process::tune_allocator();
         let files = Files {
             paths: self.paths.iter().map(absolute).collect::<Result<_, _>>()?,
             env_file: global.env_file.as_ref().map(absolute).transpose()?,
@@ -112,11 +113,4 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
             _ = interrupt.recv() => {}
         }
     })
-}
-
-/// The usual soft limit of 1,024 is for programs that use `select`.
-fn raise_descriptor_limit() {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    let _ = setrlimit(Resource::Nofile, limit);
 }

@@ -19,7 +19,7 @@ use flowctl_event::HeaderName;
 use flowctl_plugin::settings::{Duration, Size};
 use flowctl_plugin::{
     BuildContext, Claim, Input, Outlet, Plugin, Result, SettingError, Source, SourceContext,
-    async_trait,
+    async_trait, unblock,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -29,7 +29,6 @@ use self::finish::{Finished, Marked};
 use self::spool::{Round, Spool};
 use crate::globs::{Globs, Patterns, without_dots};
 use crate::headers::FileHeaders;
-use crate::offload::offload;
 
 /// Reads each file that is put into a folder, oldest first, and then renames or deletes it. Files
 /// compressed with gzip or zstd are decompressed.
@@ -250,7 +249,7 @@ impl Spooler {
             let count = waiting.partition_point(|&(ticket, _)| ticket <= safe);
             let files = waiting.drain(..count).flat_map(|(_, files)| files).collect();
             let settings = self.0.clone();
-            marked.send(offload(move || finish::mark(files, &settings)).await)?;
+            marked.send(unblock(move || finish::mark(files, &settings)).await)?;
         }
     }
 }
@@ -269,7 +268,7 @@ async fn read(
             room = rounds.reserve(), if has_work => {
                 spool.queue.take_hints(inbox.take());
                 let round;
-                (round, spool) = offload(move || (spool.step(), spool)).await;
+                (round, spool) = unblock(move || (spool.step(), spool)).await;
                 room?.send(round);
             }
             () = inbox.wait(spool.queue.deadline()), if !has_work => spool.queue.take_hints(inbox.take()),

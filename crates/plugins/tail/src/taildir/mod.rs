@@ -28,6 +28,7 @@ use flowctl_event::{Batch, HeaderName};
 use flowctl_plugin::settings::Size;
 use flowctl_plugin::{
     BuildContext, Input, Outlet, Plugin, Result, SettingError, Source, SourceContext, async_trait,
+    unblock,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -38,7 +39,7 @@ use self::start::StartAt;
 use self::tailer::Tailer;
 use crate::globs::{Globs, Patterns};
 use crate::headers::FileHeaders;
-use crate::offload::offload;
+
 use crate::{FILES_PER_ROUND, Parcel};
 
 /// While a channel is full, changes to the files are taken in no more often than this.
@@ -133,7 +134,7 @@ impl Source for Follower {
     async fn run(&self, context: SourceContext, outlet: &dyn Outlet) -> Result<()> {
         let (settings, is_new) = (self.0.clone(), context.is_new);
         let follow = async {
-            let (mut tailer, patterns) = offload(move || Tailer::start(settings, context)).await?;
+            let (mut tailer, patterns) = unblock(move || Tailer::start(settings, context)).await?;
             // A source is new until its checkpoint, so this much need not be saved as a whole.
             while is_new && tailer.logs.unsaved() > FILES_PER_ROUND {
                 outlet.send(Batch::empty(), tailer.logs.some_changes(FILES_PER_ROUND)).await?;
@@ -188,7 +189,7 @@ async fn read(mut tailer: Box<Tailer>, rounds: mpsc::Sender<Vec<Parcel>>) -> Res
         let room = rounds.try_reserve().ok();
         let has_room = room.is_some();
         let round;
-        (round, tailer) = offload(move || (tailer.step(has_room), tailer)).await;
+        (round, tailer) = unblock(move || (tailer.step(has_room), tailer)).await;
         if let Some(room) = room.filter(|_| !round.is_empty()) {
             room.send(round);
         }
