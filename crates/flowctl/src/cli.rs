@@ -56,6 +56,9 @@ enum Command {
     /// Shows or sets how far sources have read
     #[command(subcommand)]
     Positions(commands::stored::positions::PositionsCommand),
+    /// Converts the configuration of another program
+    #[command(subcommand)]
+    Import(commands::import::ImportCommand),
     /// Prints the JSON Schema of a pipeline file
     Schema,
 }
@@ -75,6 +78,7 @@ impl Cli {
             Command::Channel(command) => command.execute(&global),
             Command::DeadLetters(command) => command.execute(&global),
             Command::Positions(command) => command.execute(&global),
+            Command::Import(command) => command.execute(&global, registry),
             Command::Schema => commands::schema::execute(registry),
         }
     }

@@ -1,6 +1,7 @@
 //! One module for each command.
 
 mod connect;
+pub mod import;
 pub mod pause;
 pub mod plan;
 pub mod run;
