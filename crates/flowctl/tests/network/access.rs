@@ -19,7 +19,7 @@ fn a_narrowed_list_closes_open_connections_and_keeps_what_they_had_sent() {
     runner.reload();
     sender.write_all(numbered_lines(1..1000).as_bytes()).unwrap();
     site.save("type: netcat, allow: [127.0.0.2]");
-    runner.reload();
+    runner.reload().assert_says("unless `allow` or `tls` now refuses");
     assert_closed(&mut sender);
     runner.wait_for_log("closed a connection from 127.0.0.1: `allow` no longer lists it");
 

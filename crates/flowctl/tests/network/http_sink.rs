@@ -56,13 +56,13 @@ fn retry_after_is_obeyed_and_what_was_accepted_is_not_sent_again() {
         let mut times = record.lock().unwrap();
         times.push(Instant::now());
         let status = if [1, 4].contains(&times.len()) { 429 } else { 200 };
-        Reply { headers: "Retry-After: 1\r\n".into(), ..status.into() }
+        Reply { headers: "Retry-After: 2\r\n".into(), ..status.into() }
     });
     let site = posting_to(&server, "max_request_size: 200B, headers: {Content-Type: a/b}");
     start_with(&site, &numbered_lines(0..100)).finish();
     assert_exactly_once(&server.accepted(), 0..100);
     let times = times.lock().unwrap();
-    assert!([0, 3].iter().all(|&at| times[at + 1] - times[at] >= Duration::from_secs(1)));
+    assert!([0, 3].iter().all(|&at| times[at + 1] - times[at] >= Duration::from_secs(2)));
     for (Message { first_line, headers, body }, _) in server.seen().iter() {
         assert_eq!((&**first_line, &*headers["content-type"]), ("POST /in?a=b HTTP/1.1", "a/b"));
         assert!(body.len() <= 200);

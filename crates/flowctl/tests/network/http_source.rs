@@ -75,6 +75,17 @@ fn a_full_channel_answers_503_and_takes_no_part_of_the_request() {
 }
 
 #[test]
+fn a_request_that_a_stop_cuts_short_gets_no_status_that_would_end_its_retries() {
+    let site = Site::new();
+    let runner = site.start("type: http, format: lines");
+    let mut sender = Sender::to(&site);
+    assert_eq!(sender.write(&[&lines(0..10), &lines(10..20)[..100]].concat()).status(), 200);
+    runner.finish();
+    assert!(Message::read(&mut sender.0).is_err());
+    assert_exactly_once(&site.output(), 0..10);
+}
+
+#[test]
 fn only_the_right_token_is_let_in() {
     let site = Site::new();
     site.sandbox.write("in/token", "open-sesame\n");
@@ -107,7 +118,7 @@ fn garbage_a_lying_length_and_a_bomb_cost_only_their_own_request() {
         assert_closed(&mut sender.0);
     }
     Sender::to(&site).write(&lines(50..100)[..500]);
-    runner.wait_for_log("the request is cut short");
+    runner.wait_for_log("a request was cut short");
     assert_eq!(honest.write(&lines(0..10)).status(), 200);
     assert!(runner.process().peak_rss() < idle + 40 * MIB);
     runner.finish();

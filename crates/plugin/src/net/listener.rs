@@ -144,6 +144,11 @@ impl Gate {
         })
     }
 
+    /// Whether it may refuse a connection for who or what it is.
+    pub fn is_selective(&self) -> bool {
+        self.allow.is_some() || self.tls.is_some()
+    }
+
     /// `sender` is canonical: an IPv4 address is not mapped into IPv6.
     pub fn allows(&self, sender: IpAddr) -> bool {
         self.allow.as_ref().is_none_or(|ranges| ranges.iter().any(|it| it.0.contains(&sender)))

@@ -1,6 +1,7 @@
 //! The first step of a reload: all that can fail, with nothing that runs disturbed.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -78,12 +79,10 @@ impl Graph {
         for (name, source) in spec.sources.iter().filter(|_| !self.once) {
             let Input::Listener(listener) = &source.input else { continue };
             let key = SocketKey::of(listener);
-            if !resources.listeners.contains_key(&key) {
-                let bound = self.sockets.prepare(key);
-                let bound = bound.map_err(|error| {
+            if let Entry::Vacant(slot) = resources.listeners.entry(key) {
+                slot.insert(self.sockets.prepare(key).map_err(|error| {
                     refuse(&["sources", name, "listen"], format!("cannot listen here: {error}"))
-                })?;
-                resources.listeners.insert(key, bound);
+                })?);
             }
         }
         for name in channel_names(spec).filter(|_| depth == Depth::Full) {

@@ -1,6 +1,7 @@
 //! Adds to a plan the backlogs, positions and connections that each change touches.
 
 use flowctl_config::Pipeline;
+use flowctl_plugin::Input;
 
 use super::Graph;
 use crate::dead_letter;
@@ -51,7 +52,12 @@ impl Graph {
             return vec![stake(Held::Positions, stored, "resumed from where they were saved")];
         };
         let (positions, connections) = match new {
-            Some((_, new)) if new.kind == old.spec.kind => ("carried over", "kept open"),
+            Some((_, new)) if new.kind == old.spec.kind => match &new.input {
+                Input::Listener(it) if it.gate.is_selective() && change.is_change() => {
+                    ("carried over", "kept open, unless `allow` or `tls` now refuses the sender")
+                }
+                _ => ("carried over", "kept open"),
+            },
             _ => (
                 "saved, for a new source that reads the same files",
                 "closed after 5 s, unless another source takes the address",

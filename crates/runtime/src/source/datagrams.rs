@@ -39,6 +39,10 @@ pub async fn serve(
             None => _ = stop.run_until_cancelled(bindings.changed()).await,
         }
     }
+    if rustix::io::ioctl_fionread(&*receiver.socket).is_ok_and(|bytes| bytes > 0) {
+        let port = receiver.socket.local_addr().map_or(0, |address| address.port());
+        tracing::warn!("closed UDP port {port} with datagrams unread");
+    }
 }
 
 struct Receiver {

@@ -14,6 +14,8 @@ use super::body::Packing;
 use super::client::{Client, Target};
 
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+/// A longer wait is left to the runtime's backoff, which an edit or a failover can cut short.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 /// After this many refusals with no success between them, the fault is more likely the server's
 /// or the settings' than the events'. The sink then counts as failing, and slows down.
 const SUSPICIOUS_REFUSALS: u64 = 100;
@@ -23,7 +25,8 @@ const SUSPICIOUS_PAUSE: Duration = Duration::from_secs(1);
 pub struct Destination {
     target: Target,
     packing: Packing,
-    not_before: Mutex<Option<Instant>>,
+    /// When the server asked to be tried again, and with what status.
+    not_before: Mutex<Option<(Instant, StatusCode)>>,
     refusals_in_a_row: Mutex<u64>,
 }
 
@@ -111,7 +114,12 @@ impl Poster {
     async fn post(&mut self, body: Bytes, events: usize) -> Result<Verdict> {
         let Destination { target, not_before, refusals_in_a_row, .. } = &*self.destination;
         let wait = *not_before.lock();
-        if let Some(until) = wait {
+        if let Some((until, status)) = wait {
+            if until > Instant::now() + LONGEST_SLEEP {
+                return Err(
+                    format!("{}, and its Retry-After has not passed", explain(status)).into()
+                );
+            }
             sleep_until(until).await;
         }
         let answer = self.client.send(target, Method::POST, body).await.map_err(|unanswered| {
@@ -120,7 +128,8 @@ impl Poster {
             unanswered.error
         })?;
         let delay = answer.retry_after.filter(|_| !answer.status.is_success());
-        *not_before.lock() = delay.map(|delay| Instant::now() + delay.min(LONGEST_RETRY_AFTER));
+        *not_before.lock() =
+            delay.map(|delay| (Instant::now() + delay.min(LONGEST_RETRY_AFTER), answer.status));
         match answer.status.as_u16() {
             200..300 => {
                 *refusals_in_a_row.lock() = 0;

@@ -112,7 +112,11 @@ impl Server {
         }
         match stream {
             Stream::Open => Ok(waiting),
-            Stream::Closed => Err(Refusal::bad("the request is cut short")),
+            // No status, since the runner may be stopping, and the sender should then try again.
+            Stream::Closed => {
+                reporter.incident("requests_refused", "a request was cut short");
+                Ok(Decoded { close: true, ..Decoded::default() })
+            }
             Stream::Quiet | Stream::Crowded => {
                 Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, "the request has stalled"))
             }
