@@ -8,6 +8,7 @@ use flowctl_testkit::flume::{Agent, Flume};
 use flowctl_testkit::{Sandbox, wait_until};
 
 use crate::Result;
+use crate::input::Content;
 use crate::workloads::{Reader, Workload};
 
 /// More than a sink's last batch, which is not full and so is written only after 3 s without events.
@@ -43,6 +44,10 @@ pub fn start(workload: &Workload, sandbox: &Sandbox, address: SocketAddr) -> Res
         sinks = vec![format!("type=avro hostname={host} port={port} batch-size=1000")];
     }
     agents.push(match workload.reader {
+        Reader::Tcp if workload.content == Content::Posts => {
+            let source = format!("type=http\nbind={host}\nport={port}");
+            launch(&source, &sinks).listening_on([address]).start()
+        }
         // Its fastest TCP source. A line that is not syslog passes whole.
         Reader::Tcp => {
             let source = format!(

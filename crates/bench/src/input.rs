@@ -6,11 +6,14 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
+use flowctl_testkit::http;
+use serde_json::json;
 
 use crate::Result;
 use crate::output::Digest;
 
 const SEED: u64 = 1;
+const EVENTS_IN_A_POST: u64 = 1000;
 const STATUSES: [u16; 10] = [200, 200, 200, 200, 200, 204, 301, 304, 404, 500];
 const PAGES: [&str; 5] = ["api/v1/orders", "static/app.js", "search", "products/view", "login"];
 const AGENTS: [&str; 3] = [
@@ -29,6 +32,10 @@ pub enum Content {
     Traces,
     /// Chinese application log lines in GBK.
     Gbk,
+    /// Access lines as RFC 3164 messages, from several hosts and of several severities.
+    Syslog,
+    /// Access lines in HTTP requests, each with Flume's JSON array.
+    Posts,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,13 +63,18 @@ impl Input {
         let mut input = Self { recipe, folder, bytes: 0, whole, by_status };
         let (mut random, mut text) = (Rng::with_seed(SEED), String::new());
         let Recipe { content, files, events } = recipe;
+        let mut array = Vec::new();
         for index in 0..files {
             let mut file = BufWriter::with_capacity(1 << 16, File::create(input.file(index))?);
             for number in index * events / files..(index + 1) * events / files {
                 text.clear();
                 let status = STATUSES[random.usize(..STATUSES.len())];
                 match content {
-                    Content::Access | Content::Untidy => {
+                    Content::Access | Content::Untidy | Content::Posts => {
+                        access_line(&mut text, number, status, &mut random)?;
+                    }
+                    Content::Syslog => {
+                        write!(text, "nginx[{}]: ", random.u16(4000..4008))?;
                         access_line(&mut text, number, status, &mut random)?;
                     }
                     Content::Traces => java_entry(&mut text, number, &mut random)?,
@@ -79,6 +91,12 @@ impl Input {
                 };
                 let stored = match content {
                     Content::Gbk => encoding_rs::GBK.encode(&text).0,
+                    Content::Syslog => syslog_message(&text, number, status, &mut random).into(),
+                    Content::Posts => {
+                        let is_last = number + 1 == events;
+                        let is_full = (number + 1).is_multiple_of(EVENTS_IN_A_POST);
+                        add_to_post(&mut array, &text, is_last || is_full)?.into()
+                    }
                     _ => expected.into(),
                 };
                 file.write_all(&stored)?;
@@ -115,6 +133,24 @@ pub fn access_line(line: &mut String, number: u64, status: u16, random: &mut Rng
          \"GET /{page}?id={number} HTTP/1.1\" {status} {size} \
          \"https://example.com/{referrer}\" \"{agent}\""
     )?)
+}
+
+fn syslog_message(content: &str, number: u64, status: u16, random: &mut Rng) -> Vec<u8> {
+    let priority = if status < 400 { 134 } else { 131 };
+    let (minute, second, host) = (number / 60_000 % 60, number / 1000 % 60, random.u8(..16));
+    format!("<{priority}>Mar 14 09:{minute:02}:{second:02} web{host:02} {content}").into()
+}
+
+/// Adds an event to `array`. If that ends it, returns the request, and otherwise nothing.
+fn add_to_post(array: &mut Vec<u8>, line: &str, ends: bool) -> Result<Vec<u8>> {
+    array.push(if array.is_empty() { b'[' } else { b',' });
+    let event = json!({"headers": {"app": "shop"}, "body": line.trim_end()});
+    serde_json::to_writer(&mut *array, &event)?;
+    if !ends {
+        return Ok(Vec::new());
+    }
+    array.push(b']');
+    Ok(http::post("Content-Type: application/json\r\n", &std::mem::take(array)))
 }
 
 fn java_entry(entry: &mut String, number: u64, random: &mut Rng) -> Result<()> {

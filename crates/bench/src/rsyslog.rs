@@ -7,6 +7,7 @@ use std::process::{Child, Command};
 use flowctl_testkit::{Finished, Process, Sandbox};
 
 use crate::Result;
+use crate::input::Content;
 use crate::workloads::{Reader, Workload};
 
 /// What each output file buffers, and flushes only by a timer once the input has ended.
@@ -89,10 +90,11 @@ fn settings(workload: &Workload, sandbox: &Sandbox, address: SocketAddr) -> Stri
     } else {
         first
     };
+    let fields = if workload.content == Content::Syslog { "%syslogtag%%msg%" } else { "%rawmsg%" };
     format!(
         r#"global(workDirectory="{root}")
            module(load="{module}")
-           template(name="line" type="string" string="%rawmsg%\n")
+           template(name="line" type="string" string="{fields}\n")
            ruleset(name="bench" {queue}) {{ {actions} }}
            input(type="{module}" ruleset="bench" {input})
         "#

@@ -233,6 +233,11 @@ impl Race<'_> {
         let expected = if workload.routed { &input.by_status[..] } else { &[input.whole] };
         if workload.reader == Reader::Tcp {
             let stream = connect(self.address);
+            if workload.content == Content::Posts {
+                // A refusal would show as missing output. The thread ends with the server.
+                let mut answers = stream.try_clone()?;
+                std::thread::spawn(move || std::io::copy(&mut answers, &mut std::io::sink()));
+            }
             start = Instant::now();
             send_file(&input.file(0), &stream)?;
         }

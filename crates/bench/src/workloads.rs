@@ -70,13 +70,19 @@ const W4: Workload =
     Workload { name: "w4", title: "W4 tail → regex → 3 files", routed: true, ..W1 };
 const HOP: Workload =
     Workload { name: "hop", title: "Tail → Avro hop → file", hops: true, ..W1 };
+const HTTP: Workload =
+    Workload { name: "http", title: "HTTP, JSON → file", content: Content::Posts, ..W2 };
+const SYSLOG: Workload =
+    Workload { name: "syslog", title: "Syslog, parsed → file", content: Content::Syslog, ..W2 };
 
-pub const CONTESTS: [Contest; 5] = [
+pub const CONTESTS: [Contest; 7] = [
     Contest { workload: W1, rsyslog: faster_and_cheaper(13.0, 8.0), flume: faster(3.6) },
     Contest { workload: W2, rsyslog: faster_and_cheaper(5.6, 4.0), flume: faster(5.9) },
     Contest { workload: W3, rsyslog: faster_and_cheaper(15.0, 8.0), flume: faster(49.0) },
     Contest { workload: W4, rsyslog: faster_and_cheaper(11.0, 8.0), flume: faster(4.9) },
     Contest { workload: HOP, rsyslog: None, flume: faster(5.0) },
+    Contest { workload: HTTP, rsyslog: None, flume: faster(5.0) },
+    Contest { workload: SYSLOG, rsyslog: faster(3.0), flume: None },
 ];
 
 /// Harder inputs, each to reach a third of W1's bytes a second.
@@ -139,8 +145,13 @@ impl Workload {
 
     /// `address` is where it listens or, with a hop, where it sends.
     pub fn pipeline(&self, address: SocketAddr) -> String {
+        let listener = match self.content {
+            Content::Posts => "http",
+            Content::Syslog => "syslog",
+            _ => "netcat",
+        };
         let source = match self.reader {
-            Reader::Tcp => &format!("type: netcat, listen: '{address}'"),
+            Reader::Tcp => &format!("type: {listener}, listen: '{address}'"),
             Reader::Files(settings) => settings,
         };
         let routing = if self.routed {
