@@ -158,10 +158,12 @@ fn scalar<E: Error>(value: &RawValue, is_base64: bool) -> Result<Option<Cow<'_, 
     let bytes: Cow<[u8]> = match value.get().as_bytes() {
         b"null" => return Ok(None),
         [b'[' | b'{', ..] => return Err(E::custom("not a scalar")),
-        [b'"', plain @ .., b'"'] if !plain.contains(&b'\\') => plain.into(),
-        [b'"', ..] => {
-            serde_json::from_str::<String>(value.get()).map_err(E::custom)?.into_bytes().into()
-        }
+        [b'"', inner @ .., b'"'] => match unescape(inner) {
+            Some(text) => text,
+            None => {
+                serde_json::from_str::<String>(value.get()).map_err(E::custom)?.into_bytes().into()
+            }
+        },
         written => written.into(),
     };
     Ok(Some(if is_base64 {
@@ -169,4 +171,26 @@ fn scalar<E: Error>(value: &RawValue, is_base64: bool) -> Result<Option<Cow<'_, 
     } else {
         bytes
     }))
+}
+
+/// The inside of a string whose escapes, if any, are the common ones. Log lines are full of quotes,
+/// and this spares them a second run of the parser.
+fn unescape(mut rest: &[u8]) -> Option<Cow<'_, [u8]>> {
+    let mut text = Vec::new();
+    while let Some(at) = memchr::memchr(b'\\', rest) {
+        text.reserve(rest.len());
+        text.extend_from_slice(&rest[..at]);
+        text.push(match *rest.get(at + 1)? {
+            same @ (b'"' | b'\\' | b'/') => same,
+            b'n' => b'\n',
+            b't' => b'\t',
+            _ => return None,
+        });
+        rest = &rest[at + 2..];
+    }
+    if text.is_empty() {
+        return Some(rest.into());
+    }
+    text.extend_from_slice(rest);
+    Some(text.into())
 }

@@ -62,6 +62,8 @@ fn one(format: Format, headers: &str, body: &[u8]) -> (u16, Vec<String>) {
 fn flumes_array_is_read_with_numbers_as_written() {
     let body = br#"[{"headers":{"a":1.10,"b":true,"c":null},"body":"x\ty","id":1},{},{"body":7}]"#;
     assert_eq!(one(Format::Json, "", body).1, ["a=1.10 b=true | x\\ty", "| ", "| 7"]);
+    let escaped = br#"[{"body":"\"a\\\/\nb"},{"body":"\"\u0041\r"}]"#;
+    assert_eq!(one(Format::Json, "", escaped).1, show(&Batch::from_bodies(["\"a\\/\nb", "\"A\r"])));
     for bad in ["", "{}", "[1]", r#"[{"body":"a"},{"msg":"b"}]"#, r#"[{"body":{}}]"#, "[] x"] {
         assert_eq!(one(Format::Json, "", bad.as_bytes()), (400, vec![]), "{bad}");
     }
