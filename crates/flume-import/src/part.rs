@@ -89,6 +89,12 @@ impl<'a> Part<'a> {
                  reads them; remove them if they are a comment"
             ));
         }
+        if value.trim() != value {
+            self.differs(format!(
+                "line {line}: `{key}` begins or ends with a no-break or wide space, which is kept, \
+                 as Flume reads it"
+            ));
+        }
         self.warn_of_backslash(key, line, lost_backslash);
         self.expand(key, &value, bare)
     }
@@ -103,7 +109,8 @@ impl<'a> Part<'a> {
             ));
         }
         self.warn_of_backslash(key, line, lost_backslash);
-        self.expand(key, without_note(&value), Bare::Variable)
+        // Text that was copied from a web page has no-break spaces, which Flume does not trim.
+        self.expand(key, without_note(&value).trim(), Bare::Variable)
     }
 
     fn warn_of_backslash(&mut self, key: &str, line: usize, was_lost: bool) {

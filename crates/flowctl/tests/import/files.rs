@@ -18,6 +18,7 @@ fn a_file_as_people_save_it_gives_the_same_pipeline() {
         MINIMAL.replace('\n', "\r").replace(" = ", ":").into_bytes(),
         MINIMAL.replace(" = ", " \\\n\t").into_bytes(),
         MINIMAL.replace('\n', " #注释 = a\n").into_bytes(),
+        MINIMAL.replace("= ", "=\u{a0}").replace('\n', "\u{3000}\n").into_bytes(),
         MINIMAL.replace("netcat", "NETCAT").replace("localhost", "LocalHost").into_bytes(),
         [b"# \xc5\xe4\xd6\xc3\n", MINIMAL.trim_end().as_bytes()].concat(),
         utf16.encode_utf16().flat_map(u16::to_le_bytes).collect(),
