@@ -1,3 +1,7 @@
+# Lists the recipes
+default:
+    @just --list
+
 # Runs the pipelines in pipelines/, or whatever is given
 run *args:
     cargo run --release -- run {{args}}
@@ -23,6 +27,6 @@ lint:
 schema:
     FLOWCTL_REGENERATE=1 cargo test --workspace --test schema
 
-# Measures the release binary beside rsyslog and Flume
+# Measures the release binary beside rsyslog and Flume and Flume
 bench *args:
     cargo run --release -p flowctl-bench -- {{args}}
