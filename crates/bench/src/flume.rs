@@ -11,7 +11,7 @@ use crate::Result;
 use crate::input::Content;
 use crate::workloads::{Reader, Workload};
 
-/// More than a sink's last batch, which is not full and so is written only after 3 s without events.
+/// More than a sink's last batch, which is not full and so is written only after 3 s of silence.
 pub const BATCH_BYTES: u64 = 256 << 10;
 
 /// Through its file channel, Flume would take a minute over the whole input.

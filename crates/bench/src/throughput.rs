@@ -206,7 +206,8 @@ impl Race<'_> {
         self.time(&[daemon.process()], rsyslog::BUFFER_BYTES * self.outputs.len() as u64)
     }
 
-    /// Neither the time nor the CPU that the JVMs take to start is counted.
+    /// Neither the time nor the CPU that the JVMs take to start is counted. Nor is the time until
+    /// the first output, because an idle sink sleeps for seconds.
     fn flume(mut self, sandbox: &Sandbox) -> Result<Figures> {
         let flume::Agents { agents, outputs } = flume::start(self.workload, sandbox, self.address)?;
         let processes = Vec::from_iter(agents.iter().map(Agent::process));
@@ -215,8 +216,15 @@ impl Race<'_> {
         let before = cpu_time(&processes);
         self.start = Instant::now();
         self.input.link_into(&sandbox.path("in"))?;
-        let figures = self.time(&processes, flume::BATCH_BYTES * self.outputs.len() as u64)?;
-        Ok(Figures { cpu: figures.cpu - before, ..figures })
+        std::thread::scope(|scope| {
+            let first_output =
+                || wait_for_bytes(&self.outputs, 1, POLL).map(|()| self.start.elapsed());
+            let asleep = scope.spawn(first_output);
+            let figures = self.time(&processes, flume::BATCH_BYTES * self.outputs.len() as u64)?;
+            let asleep = asleep.join().expect("watching files does not panic")?;
+            let wall = figures.wall.saturating_sub(asleep).max(POLL);
+            Ok(Figures { wall, cpu: figures.cpu - before, ..figures })
+        })
     }
 
     fn get_set(&mut self, sandbox: &Sandbox) -> Result<()> {
