@@ -220,6 +220,7 @@ fn an_untuned_sink_delivers_to_an_untuned_flume() {
     sandbox.save("p.yaml", &pipeline);
     sandbox.write("in/app.log", [numbered_lines(0..20_000).as_bytes(), b"\xff\n"].concat());
     let agent = Flume::new(&sandbox, "a", &properties).listening_on([peer]).start();
+    sandbox.flowctl(&["validate", "--connect"]).assert_success();
     let runner = sandbox.start();
     agent.wait_until("the lines", || count_lines(&read_folder(&sandbox, "out")) > 20_000);
     runner.finish();

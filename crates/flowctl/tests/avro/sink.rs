@@ -1,6 +1,7 @@
 //! The sink against peers that are strict, slow, silent or gone.
 
-use std::net::SocketAddr;
+use std::io::Write;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
@@ -142,4 +143,23 @@ fn headers_and_bodies_pass_byte_for_byte() {
     assert_eq!(Client::connect(address).append(&events), OK);
     runner.finish();
     assert!(collector.events() == events);
+}
+
+#[test]
+fn validate_connect_tells_a_collector_from_anything_else_and_sends_no_event() {
+    let (sandbox, peer) = with_lines(10, "file", "");
+    let check = || sandbox.flowctl(&["validate", "--connect"]);
+    check().assert_code(1).assert_says("cannot connect to localhost");
+    let collector = Collector::start(peer, |_, _| true);
+    check().assert_success();
+    assert_eq!(taken(&collector), 0);
+
+    let web_server = TcpListener::bind(free_address()).unwrap();
+    save(&sandbox, web_server.local_addr().unwrap(), "file", "");
+    let answering = std::thread::spawn(move || {
+        let (mut stream, _) = web_server.accept().unwrap();
+        stream.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").map(|()| stream).unwrap()
+    });
+    check().assert_code(1).assert_says("not Avro RPC");
+    answering.join().unwrap();
 }

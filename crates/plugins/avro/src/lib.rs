@@ -8,7 +8,7 @@ mod source;
 
 use flowctl_plugin::Registry;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 pub fn register(registry: &mut Registry) {
     registry.source::<source::AvroSource>().sink::<sink::AvroSink>();
@@ -18,7 +18,7 @@ pub fn register(registry: &mut Registry) {
 const CALL_BYTES: usize = 4 << 20;
 
 /// How a connection is compressed. It is not negotiated, so both ends must be set alike.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "AvroCompression")]
 #[serde(rename_all = "snake_case")]
 enum Compression {

@@ -32,7 +32,7 @@ const WAIT_FOR_ROOM: std::time::Duration = std::time::Duration::from_secs(2);
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AvroSink {
-    /// The peer's host and port, such as `collector:4141`. The name is resolved for each connection.
+    /// The peer's host and port, such as `collector:4141`. Each connection looks it up.
     address: HostPort,
     /// Must be as the peer has it.
     #[serde(default)]

@@ -1,5 +1,6 @@
 //! The `avro` source.
 
+mod budget;
 mod session;
 #[cfg(test)]
 mod tests;
@@ -15,14 +16,12 @@ use flowctl_plugin::{
     SettingError, Stream,
 };
 
+use self::budget::Share;
 use self::session::Session;
 use crate::{CALL_BYTES, Compression, frame};
 
 /// Spans address a request with 32 bits.
 const LARGEST_REQUEST: Size = Size::mib(1024);
-/// How many requests of the largest size may be half inflated at one time. The listener bounds
-/// only what it has read itself, and that may grow a thousandfold.
-const INFLATED_REQUESTS: usize = 8;
 
 flowctl_plugin::listener_settings! {
     /// Takes events from Flume's `avro` sink, its RPC clients, or another runner. A call is
@@ -60,20 +59,20 @@ struct Server {
     compression: Compression,
     has_tls: bool,
     max_request_bytes: usize,
-    /// What the connections have inflated of their unfinished requests.
-    inflated_bytes: Arc<AtomicUsize>,
+    /// The sum of the connections' [`Share`]s.
+    held_bytes: Arc<AtomicUsize>,
 }
 
 impl Server {
     fn new(compression: Compression, max_request_bytes: usize) -> Self {
-        Self { compression, has_tls: false, max_request_bytes, inflated_bytes: Arc::default() }
+        Self { compression, has_tls: false, max_request_bytes, held_bytes: Arc::default() }
     }
 
     /// A sender that puts its TLS inside zlib does not compress again within the TLS.
     fn begin(&self, first_byte: u8) -> Session {
         let is_plain = self.has_tls && first_byte != zlib::HEADER[0];
         let compression = if is_plain { Compression::None } else { self.compression };
-        Session::new(compression, self.inflated_bytes.clone())
+        Session::new(compression, Share::of(&self.held_bytes))
     }
 }
 
@@ -96,9 +95,9 @@ impl Protocol for Server {
             format!("{error}{}", if is_large { " (`max_request_size`)" } else { "" })
         })?;
         if let Some(frame) = frame {
-            return session.answer(frame, reporter);
+            return session.answer(frame, self.max_request_bytes, reporter);
         }
-        if !session.account(self.max_request_bytes.saturating_mul(INFLATED_REQUESTS)) {
+        if !session.may_hold(0, self.max_request_bytes) {
             return Err("too many large compressed requests are unfinished".into());
         }
         let is_unfinished = !input.is_empty() || session.incoming.inflated_bytes() > 0;

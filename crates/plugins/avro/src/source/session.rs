@@ -1,14 +1,11 @@
 //! What the source remembers about one connection, across edits too.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-
 use bytes::Bytes;
 use flowctl_codec::avro::Reader;
 use flowctl_plugin::net::zlib;
 use flowctl_plugin::{Decoded, Reporter, Result};
 
+use super::budget::Share;
 use crate::Compression;
 use crate::frame::{self, Frame};
 use crate::incoming::Incoming;
@@ -16,33 +13,31 @@ use crate::rpc::{self, Answer};
 
 /// The counter of calls that were answered with an error.
 const BAD_REQUESTS: &str = "bad_requests";
-
-/// What any connection may have inflated, however much the others have.
-const SMALL_REQUEST_BYTES: usize = 64 << 10;
+/// The listener's counter of calls that found no room.
+const REFUSED_FULL: &str = "requests_refused_full";
 
 pub struct Session {
     pub incoming: Incoming,
+    share: Share,
     is_greeted: bool,
-    inflated_by_all: Arc<AtomicUsize>,
-    /// This connection's part of `inflated_by_all`.
-    inflated: usize,
 }
 
 impl Session {
-    pub fn new(compression: Compression, inflated_by_all: Arc<AtomicUsize>) -> Self {
-        let incoming = Incoming::new(compression);
-        Self { incoming, is_greeted: false, inflated_by_all, inflated: 0 }
+    pub fn new(compression: Compression, share: Share) -> Self {
+        Self { incoming: Incoming::new(compression), share, is_greeted: false }
     }
 
-    /// Notes how much this connection holds, and returns whether it may.
-    pub fn account(&mut self, limit_for_all: usize) -> bool {
-        let before = std::mem::replace(&mut self.inflated, self.incoming.inflated_bytes());
-        let all = self.inflated_by_all.fetch_add(self.inflated, Relaxed) + self.inflated - before;
-        self.inflated_by_all.fetch_sub(before, Relaxed);
-        all <= limit_for_all || self.inflated <= before.max(SMALL_REQUEST_BYTES)
+    /// Whether the connection may hold what it has inflated, and `more` bytes.
+    pub fn may_hold(&mut self, more: usize, max_request_bytes: usize) -> bool {
+        self.share.hold(self.incoming.inflated_bytes() + more, max_request_bytes)
     }
 
-    pub fn answer(&mut self, frame: Frame, reporter: &Reporter) -> Result<Decoded> {
+    pub fn answer(
+        &mut self,
+        frame: Frame,
+        max_request_bytes: usize,
+        reporter: &Reporter,
+    ) -> Result<Decoded> {
         let mut reader = Reader::new(&frame.message);
         let mut greeting = None;
         if !std::mem::replace(&mut self.is_greeted, true) {
@@ -50,10 +45,15 @@ impl Session {
         }
         let is_deflated = self.incoming.is_deflated();
         let reply = |answer| reply(frame.serial, greeting.as_deref(), answer, is_deflated);
-        // The inflater may hold further requests, when the listener holds nothing.
-        let mut decoded = Decoded { has_more: is_deflated, ..Decoded::default() };
+        let as_read = if is_deflated { 0 } else { frame.message.len() };
+        // The next call gives back the batch's share, and finds any request already inflated.
+        let mut decoded = Decoded { has_more: true, ..Decoded::default() };
         match rpc::read_call(reader, &frame.message) {
             Ok(None) => decoded.reply = reply(None),
+            Ok(Some(batch)) if !self.may_hold(batch.weight() - as_read, max_request_bytes) => {
+                reporter.count(REFUSED_FULL, 1);
+                decoded.reply = reply(Some(Answer::Failed));
+            }
             Ok(batch) => {
                 decoded.batch = batch;
                 decoded.reply = reply(Some(Answer::Ok));
@@ -65,12 +65,6 @@ impl Session {
             }
         }
         Ok(decoded)
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        self.inflated_by_all.fetch_sub(self.inflated, Relaxed);
     }
 }
 

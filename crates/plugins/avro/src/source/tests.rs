@@ -114,7 +114,23 @@ fn a_bad_call_is_refused_whole_and_the_connection_goes_on() {
 }
 
 #[test]
-fn half_inflated_requests_are_bounded_together() {
+fn silence_ends_a_connection_only_in_the_middle_of_a_call() {
+    for compression in [Compression::None, Compression::Deflate] {
+        let (server, whole) = (Server::new(compression, LIMIT), conversation(&[vec![]], 50));
+        for (sent, is_stalled) in [(&whole[..], false), (&whole[..99], true)] {
+            let mut peer = Peer::default();
+            peer.send(&server, &compressed(compression, sent.to_vec())).unwrap();
+            let reporter = Reporter::new("test");
+            let mut decode =
+                |stream| server.decode(&mut peer.input, stream, &mut peer.state, &reporter);
+            assert_eq!(decode(Stream::Open).unwrap().wake_after.is_some(), is_stalled);
+            assert_eq!(decode(Stream::Quiet).is_err(), is_stalled);
+        }
+    }
+}
+
+#[test]
+fn what_requests_grow_by_is_bounded_for_all_connections_together() {
     let server = Server::new(Compression::Deflate, LIMIT);
     let most = [frame::prefix(0, LIMIT - 50), vec![0; LIMIT - 100]].concat();
     let most = compressed(Compression::Deflate, most);
@@ -123,13 +139,19 @@ fn half_inflated_requests_are_bounded_together() {
         peer.send(&server, &most).is_ok().then_some(peer)
     };
     let mut hoarders: Vec<_> = std::iter::from_fn(hoard).take(100).collect();
-    assert_eq!(hoarders.len(), INFLATED_REQUESTS);
+    assert_eq!(hoarders.len(), budget::LARGEST_REQUESTS);
 
     let (mut honest, calls) = (Peer::default(), [vec![vec![7; 10_000]]]);
     for byte in compressed(Compression::Deflate, conversation(&calls, 8192)) {
         honest.send(&server, &[byte]).unwrap();
     }
     assert_eq!(honest.bodies, calls[0]);
+    let large = compressed(Compression::Deflate, conversation(&[vec![vec![7; 100_000]]], 8192));
+    let mut refused = Peer::default();
+    refused.send(&server, &large).unwrap();
+    assert_eq!(refused.answers(Compression::Deflate), [(0, Answer::Failed)]);
+    assert!(refused.bodies.is_empty());
+
     hoarders.pop();
     assert!(hoard().is_some());
 }
