@@ -41,9 +41,17 @@ fn encode_in_sized_blocks(events: &[Event]) -> Vec<u8> {
     out
 }
 
-fn events_of(batch: &Batch) -> Vec<(BTreeMap<String, Vec<u8>>, Vec<u8>)> {
+/// With the headers in the order of their names.
+fn events_of(batch: &Batch) -> Vec<Event> {
     let headers = |row| batch.headers_of(row).map(|(name, value)| (name.into(), value.into()));
-    (0..batch.len()).map(|row| (headers(row).collect(), batch.body(row).into())).collect()
+    (0..batch.len()).map(|row| (sorted(headers(row)), batch.body(row).into())).collect()
+}
+
+/// Of a name that is repeated, the last value stays.
+fn sorted(headers: impl IntoIterator<Item = (String, Vec<u8>)>) -> Vec<(String, Vec<u8>)> {
+    let mut map = BTreeMap::new();
+    map.extend(headers);
+    map.into_iter().collect()
 }
 
 /// Few names and values, so that runs, constants, gaps and repeated names all occur.
@@ -95,7 +103,7 @@ proptest! {
     #[test]
     fn events_come_back_from_either_form(events in events()) {
         let batch = decode(encode_in_sized_blocks(&events)).unwrap();
-        let as_maps = |(headers, body): Event| (headers.into_iter().collect(), body);
+        let as_maps = |(headers, body): Event| (sorted(headers), body);
         let expected: Vec<_> = events.into_iter().map(as_maps).collect();
         prop_assert_eq!(&events_of(&batch), &expected);
         prop_assert_eq!(&events_of(&decode(encode(&batch)).unwrap()), &expected);

@@ -111,7 +111,7 @@ fn event(number: u64) -> Event {
     };
     let event = Event::new([numbered_line(number).into_bytes(), ending].concat());
     let event = event.with("host", "主机").with("number", number.to_string());
-    if number % 3 == 0 { event.with("third", "") } else { event }
+    if number.is_multiple_of(3) { event.with("third", "") } else { event }
 }
 
 /// What has come through, without repeats, and with its headers in the order of their names.
