@@ -1,4 +1,5 @@
 //! The exec source and sink, with shell scripts as their programs.
+#![allow(clippy::unwrap_used)]
 
 mod sink;
 mod source;

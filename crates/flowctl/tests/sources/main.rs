@@ -1,4 +1,5 @@
 //! The taildir, spooldir and netcat sources, through the binary.
+#![allow(clippy::unwrap_used)]
 
 mod bad_input;
 mod content;
