@@ -26,6 +26,8 @@ pub struct LastGood {
     path: PathBuf,
     /// As on disk.
     pub copies: Copies,
+    /// What an earlier runner wrote may be readable and yet never have been synced.
+    is_synced: bool,
 }
 
 impl LastGood {
@@ -58,21 +60,22 @@ impl LastGood {
                 Copies::new()
             }
         };
-        Ok(Self { disk, path, copies })
+        Ok(Self { disk, path, copies, is_synced: false })
     }
 
     /// A failure costs no event, and the next reload tries again.
     pub async fn save(&mut self, copies: Copies) {
-        if copies == self.copies {
+        if self.is_synced && copies == self.copies {
             return;
         }
+        self.is_synced = false;
         let path = self.path.clone();
         let save = move |disk: &Disk| {
             let stored = Stored { version: FORMAT_VERSION, pipelines: copies };
             disk.replace(&path, &serde_json::to_vec(&stored)?).map(|()| stored.pipelines)
         };
         match self.disk.run(save).await {
-            Ok(copies) => self.copies = copies,
+            Ok(copies) => (self.copies, self.is_synced) = (copies, true),
             Err(error) => tracing::warn!(
                 "cannot save the last good pipelines in {}: {error}",
                 self.path.display()
