@@ -163,3 +163,21 @@ fn validate_connect_tells_a_collector_from_anything_else_and_sends_no_event() {
     check().assert_code(1).assert_says("not Avro RPC");
     answering.join().unwrap();
 }
+
+#[test]
+fn moving_a_channel_leaves_out_what_the_peer_has_taken() {
+    let (sandbox, peer) = with_lines(1000, "file", "");
+    let collector = Collector::start(peer, |it, events| taken(it) + events.len() <= 300);
+    let spare = "
+        sources: {none: {type: taildir, paths: [../in/none.log], channels: [queue]}}
+        channels: {queue: {}}
+        sinks: {out: {type: file, channel: queue, path: ../out/moved.log}}
+    ";
+    sandbox.save("spare.yaml", spare);
+    let runner = sandbox.start();
+    runner.wait_for_log("its channel is full");
+
+    sandbox.flowctl(&["channel", "move", "p/queue", "spare/queue", "--yes"]).assert_success();
+    runner.finish();
+    assert_exactly_once(&[collector.lines(), sandbox.read("out/moved.log")].concat(), 0..1000);
+}

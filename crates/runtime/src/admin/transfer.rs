@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::replay::Replay;
 use super::{Admin, Events, Replies, Selection, Tally, parse_label};
-use crate::delivery::{Suspension, Writer};
+use crate::delivery::{Rejections, Suspension, Writer};
 use crate::source::Rerouted;
 use crate::{Error, dead_letter};
 
@@ -160,6 +160,7 @@ impl Admin {
         tally: &mut Tally,
     ) -> Result<(), Error> {
         let (mut seen, total) = (0, transfer.from.stats().queued);
+        let rejections = Rejections::left_in(&self.store, transfer.from);
         loop {
             transfer.replies.progress(seen, total)?;
             let mut parcels = reader.queued().await?;
@@ -169,7 +170,9 @@ impl Admin {
             }
             let (mut reached, mut outcome, before) = (None, Ok(()), tally.done);
             for Parcel { batch, mark } in parcels {
-                match self.place(transfer, &batch, seen + 1, tally).await {
+                // Rows that a sink has delivered or rejected already must not go on twice.
+                let settled = rejections.as_ref().map(|it| it.settled(mark)).unwrap_or_default();
+                match self.place(transfer, &settled.open_part(&batch), seen + 1, tally).await {
                     Ok(rooms) => reached = Some((intake.transfer(rooms, position_at(mark)), mark)),
                     Err(error) => {
                         outcome = Err(error);

@@ -139,10 +139,7 @@ impl ChannelFeed {
         let mut unconfirmed = self.unconfirmed.lock();
         parcels.retain_mut(|Parcel { batch, mark }| {
             let settled = self.rejections.settled(*mark);
-            if settled.len() > 0 {
-                let open = settled.open_rows().take_while(|&row| (row as usize) < batch.len());
-                *batch = batch.select(&Vec::from_iter(open));
-            }
+            *batch = settled.open_part(batch);
             let hidden = batch.is_empty();
             unconfirmed.push_back(Unconfirmed {
                 mark: *mark,

@@ -11,3 +11,4 @@ mod worker;
 
 pub use consumer::{Consumer, Group, GroupSettings, RunningSink};
 pub use outflow::{Assignment, Outflow, Surroundings, Suspension, Writer};
+pub use rejections::Rejections;

@@ -40,6 +40,15 @@ impl Settled {
         self.dead.len() + self.delivered
     }
 
+    /// The rest of the batch.
+    pub fn open_part(&self, batch: &Batch) -> Batch {
+        if self.len() == 0 {
+            return batch.clone();
+        }
+        let open = self.open_rows().take_while(|&row| (row as usize) < batch.len());
+        batch.select(&Vec::from_iter(open))
+    }
+
     /// The numbers of the other rows, without end.
     pub fn open_rows(&self) -> impl Iterator<Item = u32> {
         (0..).filter(|row| self.dead.binary_search(row).is_err()).skip(self.delivered)
@@ -60,6 +69,13 @@ impl Rejections {
             intake,
             state: Mutex::new(State { settled, last_ticket: None }),
         }
+    }
+
+    /// What the channel's sinks have settled so far, for a reader that takes their place.
+    pub fn left_in(store: &Store, channel: &Channel) -> Option<Self> {
+        let label = Self::label(channel);
+        let is_it = |intake: &Intake| intake.kind() == INTAKE_KIND && intake.label() == label;
+        store.intakes().into_iter().find(is_it).map(|intake| Self::new(store, intake))
     }
 
     pub fn label(channel: &Channel) -> Label {
