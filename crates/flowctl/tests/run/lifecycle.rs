@@ -90,3 +90,21 @@ fn commands_find_a_runner_started_in_the_same_folder_however_deep() {
     assert!(answers.is_ok());
     assert_eq!(folder.join(".flowctl").metadata().unwrap().permissions().mode() & 0o777, 0o700);
 }
+
+#[test]
+fn once_waits_for_a_removed_channel_to_drain_into_its_old_sink() {
+    let sandbox = sandbox!();
+    let slow = "type: exec, channel: queue, command: [sh, -c, 'sleep 0.5; cat >> ../out/old.log']";
+    sandbox
+        .save("copy.yaml", &COPY.replace("type: file, channel: queue, path: ../out/all.log", slow));
+    let runner = sandbox.start();
+    sandbox.flowctl(&["pause", "copy/out"]).assert_success();
+    // Enough batches for the old sink to need several seconds.
+    sandbox.write("in/app.log", numbered_lines(0..100_000));
+    runner.wait_for_status("the backlog", |it| it.channel("copy/queue")["queued"] == 100_000);
+    runner.stop().assert_success();
+
+    sandbox.save("copy.yaml", &COPY.replace("queue", "fresh").replace("out:", "other:"));
+    sandbox.run_once().assert_success();
+    assert_exactly_once(&sandbox.read("out/old.log"), 0..100_000);
+}

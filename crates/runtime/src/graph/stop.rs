@@ -28,8 +28,12 @@ impl Graph {
             .values()
             .flat_map(|running| running.spec.channels.keys().map(|name| &running.channels[name]));
         let outflows: Vec<_> = named.cloned().collect();
+        let leaving = self.retired.iter().filter(|retired| retired.consumer.is_some());
+        let leaving: Vec<_> = leaving.map(|retired| retired.outflow.clone()).collect();
         async move {
             join_all(ended).await;
+            // A removed channel has nothing to run once it is empty or stranded.
+            join_all(leaving.iter().map(Outflow::idle)).await;
             join_all(outflows.iter().map(|outflow| outflow.channel.drained())).await;
         }
     }
