@@ -40,7 +40,8 @@ type InputLister = Arc<dyn Fn() -> Vec<InputStatus> + Send + Sync>;
 pub struct Reporter(Arc<Shared>);
 
 struct Shared {
-    identity: RwLock<(String, Redactor)>,
+    /// The name, the redactor of this version, and that of the one before.
+    identity: RwLock<(String, Redactor, Redactor)>,
     counters: Mutex<BTreeMap<&'static str, u64>>,
     /// The present problem, and when it was last logged.
     problem: Mutex<Option<(Problem, Instant)>>,
@@ -56,7 +57,7 @@ impl Reporter {
     /// `name` is `pipeline/component`.
     pub fn new(name: impl Into<String>) -> Self {
         Self(Arc::new(Shared {
-            identity: RwLock::new((name.into(), Arc::new(str::to_owned))),
+            identity: RwLock::new((name.into(), Arc::new(str::to_owned), Arc::new(str::to_owned))),
             counters: Mutex::default(),
             problem: Mutex::default(),
             inputs: Mutex::default(),
@@ -66,7 +67,9 @@ impl Reporter {
 
     /// Follows an edit of the pipeline. Counters carry on.
     pub fn identify(&self, name: String, redactor: Redactor) {
-        *self.0.identity.write() = (name, redactor);
+        let mut identity = self.0.identity.write();
+        // The version that this replaces may yet fail, and name its own secrets.
+        *identity = (name, redactor, identity.1.clone());
     }
 
     /// Adds to a counter. This takes a lock: call it for a batch, not for an event.
@@ -155,11 +158,27 @@ impl Reporter {
     }
 
     pub fn redact(&self, text: &str) -> String {
-        (self.0.identity.read().1)(text)
+        let (_, current, previous) = &*self.0.identity.read();
+        previous(&current(text))
     }
 
     fn line(&self, message: impl Display) -> String {
-        let (name, redact) = &*self.0.identity.read();
-        format!("{name}: {}", redact(&message.to_string()))
+        let message = self.redact(&message.to_string());
+        format!("{}: {message}", self.0.identity.read().0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replaced_version_cannot_give_its_secret_away() {
+        let reporter = Reporter::new("");
+        for secret in ["old-secret", "new-secret"] {
+            reporter.identify("p/out".into(), Arc::new(move |text| text.replace(secret, "${KEY}")));
+        }
+        reporter.failing("old-secret and new-secret were refused");
+        assert_eq!(reporter.problem().unwrap().message, "${KEY} and ${KEY} were refused");
     }
 }

@@ -28,7 +28,10 @@ impl Graph {
                     .sinks
                     .entry(reader.clone())
                     .or_insert_with(|| consumer.component().activity(consumer.kind()));
-                status.channels.insert(name, channel_status(&retired.outflow, reader, true));
+                let mut channel = channel_status(&retired.outflow, reader, true);
+                let redact = |problem: String| consumer.component().reporter.redact(&problem);
+                channel.stats.problem = channel.stats.problem.map(redact);
+                status.channels.insert(name, channel);
             }
         }
         all
