@@ -76,15 +76,6 @@ impl Graph {
     ) -> Result<(), Diagnostic> {
         let refuse =
             |key: &[&str], cause: String| Diagnostic::at(spec, key, (spec.redactor)(&cause));
-        for (name, source) in spec.sources.iter().filter(|_| !self.once) {
-            let Input::Listener(listener) = &source.input else { continue };
-            let key = SocketKey::of(listener);
-            if let Entry::Vacant(slot) = resources.listeners.entry(key) {
-                slot.insert(self.sockets.prepare(key).map_err(|error| {
-                    refuse(&["sources", name, "listen"], format!("cannot listen here: {error}"))
-                })?);
-            }
-        }
         for name in channel_names(spec).filter(|_| depth == Depth::Full) {
             let opened = timeout(DIRECTORY_DEADLINE, self.open_channel(change, spec, name)).await;
             let opened = opened.map_or_else(
@@ -98,6 +89,20 @@ impl Graph {
                 .entry(change.name.clone())
                 .or_default()
                 .insert(name.to_owned(), outflow);
+        }
+        // Ports come last, since a bound one takes in senders whether or not the edit applies.
+        for (name, source) in spec.sources.iter().filter(|_| !self.once) {
+            let Input::Listener(listener) = &source.input else { continue };
+            let key = SocketKey::of(listener);
+            // A trial socket beside our own would take its senders away.
+            if depth == Depth::Preview && self.sockets.has_port_of(key) {
+                continue;
+            }
+            if let Entry::Vacant(slot) = resources.listeners.entry(key) {
+                slot.insert(self.sockets.prepare(key).map_err(|error| {
+                    refuse(&["sources", name, "listen"], format!("cannot listen here: {error}"))
+                })?);
+            }
         }
         Ok(())
     }

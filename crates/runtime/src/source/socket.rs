@@ -34,6 +34,12 @@ impl Sockets {
         Bound::beside(key, &neighbours)
     }
 
+    pub fn has_port_of(&self, key: SocketKey) -> bool {
+        self.sockets
+            .iter()
+            .any(|(own, socket)| own.has_port_of(key) && socket.port.bound().is_some())
+    }
+
     /// Gives each address in `wanted` to its source, and lets the others run out.
     pub fn assign(
         &mut self,
