@@ -118,7 +118,8 @@ fn run(options: Options) -> Result<ExitCode> {
 
 fn build_flowctl() -> Result<()> {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--release", "--package", "flowctl"]);
+    // Naming this package too keeps the features, and so the libraries, that it was built with.
+    cargo.args(["build", "--release", "--package", "flowctl", "--package", "flowctl-bench"]);
     let status = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).status()?;
     if status.success() { Ok(()) } else { Err("flowctl did not build".into()) }
 }

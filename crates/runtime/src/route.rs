@@ -179,7 +179,8 @@ struct Multiplexer {
 impl Multiplexer {
     fn select(&self, batch: Batch, channels: usize, routed: &mut Routed) {
         let column = batch.header(&self.header);
-        let mut rows_of = vec![Vec::new(); channels];
+        let usual_share = (2 * batch.len() / channels.max(1)).min(batch.len());
+        let mut rows_of: Vec<_> = (0..channels).map(|_| Vec::with_capacity(usual_share)).collect();
         let mut rejections = Vec::new();
         for row in 0..batch.len() {
             let value = column.and_then(|column| column.get(row));

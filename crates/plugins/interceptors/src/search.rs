@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use flowctl_plugin::SettingError;
 use flowctl_plugin::settings::Pattern;
+use memchr::memmem::Finder;
 use regex_automata::meta::{Cache, Regex};
 use regex_automata::util::pool::{Pool, PoolGuard};
 use regex_automata::util::primitives::NonMaxUsize;
@@ -25,6 +26,8 @@ pub struct Search {
     /// Where each group lies, if that follows from where the match lies.
     layout: Option<Layout>,
     first_path: Option<FirstPath>,
+    /// Finds the text that every match begins with.
+    prefix: Option<Finder<'static>>,
     /// Text that every match has, and whether the whole text then begins with it.
     pub required: Option<(Vec<u8>, bool)>,
     anchored: bool,
@@ -59,6 +62,7 @@ impl Search {
             caches: Pool::new(Box::new(move || original.create_cache())),
             layout: Layout::of(&hir),
             first_path: FirstPath::of(&hir),
+            prefix: prefix(&hir).map(|text| Finder::new(text).into_owned()),
             required: required_text(&hir),
             anchored: hir.properties().look_set_prefix().contains(Look::Start),
             substitutes: hir.properties().is_utf8() && accepts_substitute(&hir),
@@ -121,13 +125,13 @@ impl Searcher<'_> {
     #[inline]
     pub fn find_from(&mut self, text: &[u8], start: usize) -> bool {
         let input = Input::new(text).range(start..);
-        let Search { regex, layout, first_path, anchored, .. } = self.search;
+        let Search { regex, layout, first_path, prefix, anchored, .. } = self.search;
         let cache = &mut *self.cache;
         if let Some(Layout { length, edges }) = layout {
             let whole = match length {
-                Some(length) => regex
-                    .search_half_with(cache, &input)
-                    .map(|end| end.offset() - length..end.offset()),
+                Some(length) => {
+                    match_end(regex, cache, prefix.as_ref(), input).map(|end| end - length..end)
+                }
                 None => regex.search_with(cache, &input).map(|found| found.range()),
             };
             let Some(whole) = whole else { return false };
@@ -158,6 +162,32 @@ impl Searcher<'_> {
     #[inline]
     pub fn group(&self, index: usize) -> Option<Range<usize>> {
         Some(self.slots[2 * index]?.get()..self.slots[2 * index + 1]?.get())
+    }
+}
+
+/// Where the first match ends. It is usually at the first `prefix`, and trying there is much
+/// quicker than the library's own way of looking for a short text.
+#[inline]
+fn match_end(
+    regex: &Regex,
+    cache: &mut Cache,
+    prefix: Option<&Finder>,
+    mut input: Input,
+) -> Option<usize> {
+    if let Some(prefix) = prefix {
+        input.set_start(input.start() + prefix.find(input.haystack().get(input.start()..)?)?);
+        if let Some(end) = regex.search_half_with(cache, &input.clone().anchored(Anchored::Yes)) {
+            return Some(end.offset());
+        }
+    }
+    regex.search_half_with(cache, &input).map(|end| end.offset())
+}
+
+fn prefix(hir: &Hir) -> Option<&[u8]> {
+    match hir.kind() {
+        HirKind::Literal(literal) => Some(&literal.0),
+        HirKind::Concat(parts) => prefix(parts.first()?),
+        _ => None,
     }
 }
 
