@@ -27,6 +27,6 @@ lint:
 schema:
     FLOWCTL_REGENERATE=1 cargo test --workspace --test schema
 
-# Measures the release binary beside rsyslog and Flume and Flume
+# Measures the release binary beside rsyslog and Flume
 bench *args:
     cargo run --release -p flowctl-bench -- {{args}}
