@@ -118,8 +118,14 @@ fn run(options: Options) -> Result<ExitCode> {
 
 fn build_flowctl() -> Result<()> {
     let mut cargo = Command::new(env!("CARGO"));
-    // Naming this package too keeps the features, and so the libraries, that it was built with.
-    cargo.args(["build", "--release", "--package", "flowctl", "--package", "flowctl-bench"]);
+    cargo.args(["build", "--release", "--package", "flowctl"]);
+    // `cargo run` sets these for this program. Build scripts watch them, and would run again.
+    for (name, _) in std::env::vars_os() {
+        if ["CARGO_MANIFEST_", "CARGO_PKG_"].iter().any(|it| name.to_string_lossy().starts_with(it))
+        {
+            cargo.env_remove(name);
+        }
+    }
     let status = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).status()?;
     if status.success() { Ok(()) } else { Err("flowctl did not build".into()) }
 }
